@@ -1,0 +1,54 @@
+PYTHON ?= python3
+IMAGE ?= gpu-bailiff:0.1.0
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: setup demo test test-browser test-image lint bench generate lock image install-yaml
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements-dev.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/gpu-bailiff demo $(ARGS)
+
+# Each worker has a control plane of its own, and mostly waits for idle clocks.
+test: $(READY)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-browser: $(READY)
+	$(BIN)/pytest -m browser $(ARGS)
+
+test-image: $(READY)
+	$(BIN)/pytest -m image $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/pip install --quiet --constraint requirements-dev.lock --requirement bench/requirements.txt
+	$(BIN)/python -m bench $(ARGS)
+
+# Tests fail when either of these files is out of date.
+generate: $(READY)
+	"$$($(BIN)/python -m bailiffctl.sandbox.binaries)/helm" template gpu-bailiff k8s/chart \
+		--namespace gpu-bailiff --kube-version 1.34.0 --set createNamespace=true > k8s/install.yaml
+	$(BIN)/python -m bailiff.policy.schema > k8s/policy.schema.json
+
+UV_COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock:
+	$(UV_COMPILE) --output-file requirements.lock
+	$(UV_COMPILE) --extra sandbox --group dev --constraint requirements.lock --output-file requirements-dev.lock
+
+image:
+	docker build --tag $(IMAGE) .
+
+install-yaml:
+	@sed 's|image: gpu-bailiff:.*|image: $(IMAGE)|' k8s/install.yaml

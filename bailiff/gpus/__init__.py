@@ -1,0 +1,1 @@
+"""GPU requests and nodes of every stack, counted in cards and MiB."""

@@ -1,0 +1,64 @@
+"""GPUs asked for and held through Dynamic Resource Allocation."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bailiff.gpus.demand import Ask
+from bailiff.gpus.stacks import Stack
+from bailiff.kube.objects import Json, Pod, PodClaim, Unstructured, dig
+
+Objects = Mapping[tuple[str, str], Unstructured]
+
+DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
+_CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
+
+
+class Claims(NamedTuple):
+    """Claims, claim templates and device classes, by namespace and name."""
+
+    claims: Objects = {}
+    templates: Objects = {}
+    classes: Objects = {}
+
+    def devices_asked(self, namespace: str, reference: PodClaim) -> int:
+        """0 for a claim that does not exist yet: it may be created after the pod."""
+        if reference.resource_claim_name:
+            claim = self.claims.get((namespace, reference.resource_claim_name))
+            spec = claim.spec if claim else None
+        else:
+            template = self.templates.get((namespace, reference.resource_claim_template_name))
+            spec = template.spec.get("spec") if template else None
+        # With `All` or alternatives the number is known only after allocation, so this is the least it can be.
+        return sum(
+            min(map(self._gpus, request.get("firstAvailable") or [request.get("exactly") or {}]))
+            for request in dig(spec, "devices", "requests") or []
+        )
+
+    def ask(self, namespace: str, references: tuple[PodClaim, ...]) -> Ask | None:
+        distinct = {reference.resource_claim_name or reference: reference for reference in references}
+        devices = sum(self.devices_asked(namespace, reference) for reference in distinct.values())
+        return Ask(Stack.DRA, devices, devices) if devices else None
+
+    def _gpus(self, request: Json) -> int:
+        name = request.get("deviceClassName", "")
+        device_class = self.classes.get(("", name))
+        selectors = device_class.spec.get("selectors") or [] if device_class else []
+        # Admins can name their own classes, so those count by the driver that they select.
+        expressions = [dig(selector, "cel", "expression") or "" for selector in selectors]
+        by_driver = any(f"{q}{driver}{q}" in text for text in expressions for driver in DRIVERS for q in "'\"")
+        return (
+            int(request.get("count") or 1) if (name in _CLASSES or by_driver) and not request.get("adminAccess") else 0
+        )
+
+
+def allocated_devices(pod: Pod, claims: Objects) -> frozenset[str]:
+    """The GPUs in the pod's claims, each as pool/device."""
+    references = pod.spec.resource_claims + pod.status.resource_claim_statuses
+    held = [claims.get((pod.metadata.namespace, reference.resource_claim_name)) for reference in references]
+    return frozenset(
+        f"{result.get('pool')}/{result.get('device')}"
+        for claim in held
+        if claim
+        for result in dig(claim.status, "allocation", "devices", "results") or []
+        if result.get("driver") in DRIVERS and not result.get("adminAccess")
+    )

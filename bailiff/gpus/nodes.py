@@ -1,0 +1,108 @@
+"""What GPUs a node has."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from bailiff.gpus import stacks as s
+from bailiff.gpus.demand import MIG_SLICES, Card, unit_cards
+from bailiff.gpus.stacks import Amounts, Stack
+from bailiff.kube.objects import Condition, Node
+from bailiff.policy.model import Requests
+
+HAMI_REGISTER = "hami.io/node-nvidia-register"
+MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "nvidia.com/gpu.shared.product",
+    "gaia.tencent.com/gpu-model",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "gpuType",
+    "gpu",
+)
+_DEFAULT_SPLIT = 10  # HAMi and Volcano vgpu advertise each card this many times
+
+
+class GpuNode(NamedTuple):
+    models: tuple[str, ...]  # every name that its labels give its GPUs
+    card: Card
+    capacity: float  # in cards
+    allocatable: float
+    resources: Amounts  # allocatable, in each resource's own units
+    sharing: str  # the NVIDIA plugin's strategy, or "hami", or "none"
+
+    @property
+    def model(self) -> str:
+        return self.models[0].removesuffix("-SHARED") if self.models else ""
+
+
+class _HamiDevice(msgspec.Struct):
+    devmem: int = 0
+    type: str = ""
+
+
+def describe(node: Node, requests: Requests) -> GpuNode:
+    labels = node.metadata.labels
+    capacity = s.gpu_amounts(node.status.capacity, requests.extra_resources)
+    allocatable = s.gpu_amounts(node.status.allocatable, requests.extra_resources)
+    registered = _hami_devices(node.metadata.annotations.get(HAMI_REGISTER, ""))
+    models = tuple(filter(None, [*map(labels.get, MODEL_LABELS), *(device.type for device in registered[:1])]))
+    model = models[0] if models else ""
+
+    def label(suffix: str) -> str:
+        return labels.get(f"{s.NVIDIA_GPU}.{suffix}") or labels.get(f"{s.NVIDIA_SHARED}.{suffix}", "")
+
+    replicas = _whole(label("replicas")) or 1
+    sharing = label("sharing-strategy") or "none"
+    if registered or (requests.sharing == "hami" and sharing == "none"):
+        count = len(registered) or _whole(label("count"))
+        sharing, replicas = "hami", max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else _DEFAULT_SPLIT
+    elif sharing == "none" and (replicas > 1 or model.endswith("-SHARED")):
+        sharing = "time-slicing"
+    profile = re.search(r"-MIG-([0-9])g\.", model)
+    unit = (int(profile[1]) / MIG_SLICES if profile else 1) / replicas
+    # A DRA driver advertises no resource, which leaves only the label.
+    counted = _whole(label("count")) if not node.status.capacity.keys() & s.RESOURCES.keys() and not capacity else 0
+    cards = _cards(capacity, Card(None, unit), requests) or counted
+    mib = requests.card_memory or _whole(label("memory")) or max((device.devmem for device in registered), default=0)
+    for resource in s.MEMORY_RESOURCES:
+        if not mib and resource in capacity and cards:
+            mib = int(capacity[resource] * s.mib_per_unit(resource, requests) / cards)
+    card = Card(mib or None, unit)
+    return GpuNode(models, card, cards, _cards(allocatable, card, requests) or counted, allocatable, sharing)
+
+
+def slim_node(node: Node) -> Node:
+    """For caches: without what changes on every heartbeat, and without others' bulky annotations."""
+    annotations = {key: value for key, value in node.metadata.annotations.items() if key == HAMI_REGISTER}
+    ready = tuple(Condition(c.type, c.status) for c in node.status.conditions if c.type == "Ready")
+    metadata = replace(node.metadata, annotations=annotations, resource_version="")
+    return replace(node, metadata=metadata, status=replace(node.status, conditions=ready))
+
+
+def _cards(amounts: Amounts, card: Card, requests: Requests) -> float:
+    """Two plugins on one node advertise the same cards, so stacks are never added up."""
+    by_stack = {
+        Stack.VCUDA: float(amounts.get(s.VCUDA_CORE, 0) / 100),
+        Stack.VOLCANO_VGPU: float(amounts.get(s.VGPU_CORES, 0) / 100 or amounts.get(s.VGPU_NUMBER, 0) / _DEFAULT_SPLIT),
+    }
+    for name, amount in amounts.items():
+        stack = s.stack_of(name, requests.extra_resources)
+        if stack in (Stack.NVIDIA, Stack.AMD, Stack.OTHER, Stack.VOLCANO_NUMBER):
+            by_stack[stack] = by_stack.get(stack, 0) + float(amount) * unit_cards(name, card)
+    return max(by_stack.values())
+
+
+def _hami_devices(text: str) -> list[_HamiDevice]:
+    """Newer HAMi writes JSON; older writes `uuid,split,MiB,cores,model,...:` for each card."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text, type=list[_HamiDevice])
+    rows = [row.split(",") for row in text.split(":")]
+    return [_HamiDevice(_whole(row[2]), row[4]) for row in rows if len(row) > 4]
+
+
+def _whole(text: str) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else 0

@@ -1,0 +1,1 @@
+"""The admin's policy: its shape, how it is read, and how it is followed."""

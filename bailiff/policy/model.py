@@ -1,0 +1,245 @@
+"""Every policy key, with its default. The parser and the JSON Schema both derive from these types."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from bailiff import names
+from bailiff.kube.selectors import has_labels
+from bailiff.times import HOUR, MINUTE
+
+# The title names how the text is read; see `_SCALARS` in parse.py.
+Duration = Annotated[float, Meta(title="duration")]
+Period = Annotated[float, Meta(title="period")]  # a duration above zero
+Timeout = Annotated[float, Meta(title="timeout")]  # a period, or "never"
+Mebibytes = Annotated[int, Meta(title="memory")]
+Url = Annotated[str, Meta(title="url")]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Labels = dict[str, str]
+RuleMode = Literal["enforce", "warn", "off"]
+Sharing = Literal[
+    "none", "time-slicing", "mps", "vcuda", "volcano-share", "volcano-number", "volcano-vgpu", "hami", "kai"
+]
+
+
+class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class Idle(Section, frozen=True):
+    mode: Literal["observe", "enforce"] = "observe"
+    timeout: Timeout = HOUR
+    max_timeout: Timeout = 24 * HOUR
+    warn_before: Period = 15 * MINUTE
+    startup_grace: Duration = 15 * MINUTE
+    action: Literal["release", "delete"] = "release"
+    disruption_budgets: Literal["respect", "ignore"] = "respect"
+    reclaim_when: Literal["always", "contended"] = "always"
+
+
+class Requests(Section, frozen=True):
+    mode: Literal["enforce", "warn"] = "enforce"
+    rules: dict[str, RuleMode] = {}
+    max_gpus_per_pod: NonNegative | None = None
+    sharing: Sharing = "none"
+    memory_factor: Annotated[int, Meta(ge=1)] = 1
+    card_memory: Mebibytes | None = None
+    max_overcommit: Annotated[float, Meta(ge=1)] = 4
+    scheduler_name: str | None = None  # where the sharing stack's scheduler does not have its usual name
+    extra_resources: tuple[str, ...] = ()  # further resources that count whole GPUs
+
+
+class Exempt(Section, frozen=True):
+    namespaces: tuple[str, ...] = (
+        "kube-system",
+        "gpu-operator",
+        "nvidia-gpu-operator",
+        "kai-resource-reservation",
+        "runai-reservation",
+    )
+    workloads: tuple[str, ...] = ()
+    labels: Labels = {}  # "*" stands for any value
+    gpu_types: tuple[str, ...] = ()
+
+    def covers_namespace(self, namespace: str) -> bool:
+        return namespace == names.NAMESPACE or any_glob(self.namespaces, namespace)
+
+    def covering_key(self, namespace: str, name: str, labels: Mapping[str, str]) -> str | None:
+        """The key that exempts this pod or owner by its name or labels, if any."""
+        if any(fnmatchcase(f"{namespace}/{name}" if "/" in glob else name, glob) for glob in self.workloads):
+            return "exempt.workloads"
+        if any(key in labels and value in ("*", labels[key]) for key, value in self.labels.items()):
+            return "exempt.labels"
+        return None
+
+    def covers_model(self, model: str) -> bool:
+        """Any part of the model counts, in any case: A100 covers NVIDIA-A100-SXM4-40GB."""
+        model = model.lower().replace(" ", "-")
+        return any(fnmatchcase(model, f"*{wanted.lower().replace(' ', '-')}*") for wanted in self.gpu_types)
+
+
+class Match(Section, frozen=True):
+    namespaces: tuple[str, ...] = ()
+    namespace_labels: Labels = {}
+    labels: Labels = {}
+    kinds: tuple[str, ...] = ()
+
+
+class Subject(Struct, frozen=True):
+    """What a profile is matched against."""
+
+    namespace: str
+    namespace_labels: Mapping[str, str]
+    labels: Mapping[str, str]  # the pod's
+    kinds: tuple[str, ...]  # of the owners, as far as they are known; "Pod" for a pod with none
+
+
+class Profile(Section, frozen=True):
+    """`idle` and `requests` are whole: the parser fills in what the profile leaves out from the top level."""
+
+    name: str
+    match: Match = Match()
+    idle: Idle = Idle()
+    requests: Requests = Requests()
+
+    def applies_to(self, subject: Subject) -> bool:
+        match = self.match
+        return (
+            (not match.namespaces or any_glob(match.namespaces, subject.namespace))
+            and has_labels(match.namespace_labels, subject.namespace_labels)
+            and has_labels(match.labels, subject.labels)
+            and (not match.kinds or any(a.lower() == b.lower() for a in match.kinds for b in subject.kinds))
+        )
+
+
+class Auth(Section, frozen=True):
+    """Each `...Key` names a key of the credentials Secret, so that the policy holds no secret itself."""
+
+    ca_key: str | None = None
+    server_name: str | None = None
+    bearer_token_key: str | None = None
+    username: str | None = None
+    password_key: str | None = None
+
+
+class HostExporter(Section, frozen=True):
+    node_labels: Labels
+    port: Port = 9400
+
+
+class Exporter(Section, frozen=True):
+    namespaces: tuple[str, ...] = (
+        "gpu-operator",
+        "nvidia-gpu-operator",
+        "gke-managed-system",
+        "kube-system",
+        "monitoring",
+    )
+    selectors: tuple[Labels, ...] = (
+        {"app": "nvidia-dcgm-exporter"},
+        {"app.kubernetes.io/name": "dcgm-exporter"},
+        {"app.kubernetes.io/name": "gke-managed-dcgm-exporter"},
+        {"app.kubernetes.io/name": "nvidia-dcgm-exporter"},
+        {"k8s-app": "dcgm-exporter"},
+    )
+    port: Port = 9400
+    scheme: Literal["http", "https"] = "http"
+    auth: Auth = Auth()
+    hosts: tuple[HostExporter, ...] = ()
+
+
+class VcudaMonitor(Section, frozen=True):
+    selectors: tuple[Labels, ...] = ({"name": "gpu-manager-ds"},)
+    port: Port = 5678
+
+
+class VgpuMonitor(Section, frozen=True):
+    selectors: tuple[Labels, ...] = (
+        {"app.kubernetes.io/component": "hami-device-plugin"},
+        {"name": "volcano-device-plugin"},
+    )
+    port: Port = 9394
+
+
+class Prometheus(Section, frozen=True):
+    url: Url | None = None
+    auth: Auth = Auth()
+    tenant: str | None = None
+    selector: Labels = {}  # picks this cluster's series where one Prometheus holds several clusters
+
+
+class Thresholds(Section, frozen=True):
+    """A device is busy when any signal is above its threshold."""
+
+    utilization: NonNegative = 0  # percent: GPU, encoder, decoder
+    engine_activity: NonNegative = 0.001  # graphics engine, SM, tensor
+    dram_activity: NonNegative = 0.01
+    pcie_bytes_per_second: NonNegative = 10_000_000
+    memory_change: Mebibytes = 64
+    burst_watts: NonNegative = 5  # mean power, by the energy counter, above what the spot samples show
+    working_power_margin: Annotated[float, Meta(ge=0, le=1)] = 0.1
+
+
+class Telemetry(Section, frozen=True):
+    source: Literal["dcgm-exporter", "prometheus"] = "dcgm-exporter"
+    interval: Period = 30
+    max_gap: Period = 3 * MINUTE
+    collect_interval: Period = 30  # dcgm-exporter's own setting: a scrape returns values up to this old
+    exporter: Exporter = Exporter()
+    vcuda: VcudaMonitor = VcudaMonitor()
+    vgpu: VgpuMonitor = VgpuMonitor()
+    prometheus: Prometheus = Prometheus()
+    thresholds: Thresholds = Thresholds()
+
+
+class Safety(Section, frozen=True):
+    max_reclaims_per_hour: Annotated[int, Meta(ge=0, le=500)] = 20  # the state keeps 500
+    mass_idle_fraction: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    mass_idle_window: Period = 10 * MINUTE
+
+
+class CustomOwner(Section, frozen=True):
+    """A further kind of workload, released by setting one field."""
+
+    api_version: str
+    kind: str
+    plural: str
+    field: str  # a JSON pointer, such as /spec/suspend
+    value: Annotated[bool | int | str, Meta(title="literal")]
+    makes: tuple[str, ...] = ("Pod",)
+
+
+NoticeKind = Literal["warning", "withdrawal", "reclaim"]
+
+
+class Receiver(Section, frozen=True):
+    url_key: str  # a key of the credentials Secret
+    format: Literal["slack", "json"] = "json"
+    namespaces: tuple[str, ...] = ("*",)
+    events: tuple[NoticeKind, ...] = ("warning", "withdrawal", "reclaim")
+
+
+class Policy(Section, frozen=True):
+    version: Literal[1] = 1
+    idle: Idle = Idle()
+    requests: Requests = Requests()
+    exempt: Exempt = Exempt()
+    profiles: tuple[Profile, ...] = ()
+    telemetry: Telemetry = Telemetry()
+    safety: Safety = Safety()
+    owners: tuple[CustomOwner, ...] = ()
+    notify: tuple[Receiver, ...] = ()
+
+    def profile_for(self, subject: Subject) -> Profile:
+        """The first profile that matches, or the top-level settings under the name `default`."""
+        for profile in self.profiles:
+            if profile.applies_to(subject):
+                return profile
+        return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
+
+
+def any_glob(globs: tuple[str, ...], text: str) -> bool:
+    return text in globs or any(fnmatchcase(text, glob) for glob in globs if not glob.replace("-", "").isalnum())

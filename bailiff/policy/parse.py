@@ -1,0 +1,183 @@
+"""Reads a policy from YAML nodes, by the type that each key expects. So a bare `off` or `true` stays text."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import yaml
+from msgspec import inspect as types
+
+from bailiff import yamlfile
+from bailiff.policy.consistency import inconsistencies
+from bailiff.policy.model import Policy, Profile
+from bailiff.quantities import MIB, parse_quantity
+from bailiff.rule_ids import DEFAULT_MODES
+from bailiff.text import quoted
+from bailiff.times import parse_duration, parse_timeout
+from bailiff.yamlfile import FileError, line_of
+
+MAX_POLICY_BYTES = 256 * 1024
+MAX_POLICY_VALUES = 50_000  # with every alias expanded
+DEFAULTS = Policy()
+
+_POLICY_TYPE = types.type_info(Policy)
+
+
+def parse_policy(source: str | bytes, base: Policy = DEFAULTS) -> Policy:
+    """Keys that the source leaves out keep their value in `base`. Raises FileError."""
+    if len(source) > MAX_POLICY_BYTES:
+        raise FileError(None, f"the policy is larger than {MAX_POLICY_BYTES // 1024} KiB")
+    documents = yamlfile.documents(source, MAX_POLICY_VALUES)
+    if len(documents) > 1:
+        raise FileError(line_of(documents[1]), "a policy is one YAML document, and this is a second")
+    if not documents:
+        return base
+    reader = _Reader(base)
+    policy: Policy = reader.read(documents[0], _POLICY_TYPE, "", base)
+    for key, cause in inconsistencies(policy):
+        raise FileError(reader.line_near(key), f"{key}: {cause}")
+    return policy
+
+
+class _Reader:
+    def __init__(self, base: Policy) -> None:
+        self._lines: dict[str, int] = {}
+        self._top = {"idle": base.idle, "requests": base.requests}
+
+    def line_near(self, key: str) -> int | None:
+        while key and key not in self._lines:
+            key = key.rpartition(".")[0]
+        return self._lines.get(key) if key else None
+
+    def read(self, node: yaml.Node, kind: types.Type, key: str, base: Any = None) -> Any:
+        self._lines[key] = line_of(node)
+        if isinstance(kind, types.UnionType):
+            return None if node.tag == yamlfile.NULL_TAG else self.read(node, kind.types[0], key)
+        if isinstance(kind, types.StructType):
+            return self._section(node, kind, key, base)
+        if isinstance(kind, types.DictType):
+            pairs = _pairs(node, key)
+            if key.endswith("requests.rules"):
+                _refuse_unknown(pairs, DEFAULT_MODES, key, "rule")
+            read = {name: self.read(value, kind.value_type, f"{key}.{name}") for name, (_, value) in pairs.items()}
+            return (base or {}) | read if key.endswith("requests.rules") else read
+        if isinstance(kind, types.VarTupleType):
+            if not isinstance(node, yaml.SequenceNode):
+                if node.tag == yamlfile.NULL_TAG:
+                    return base or ()
+                raise FileError(line_of(node), f"{key} is {_shown(node)}: it must be a list, such as [a, b]")
+            return tuple(self.read(item, kind.item_type, f"{key}[{i}]") for i, item in enumerate(node.value))
+        if not isinstance(node, yaml.ScalarNode) or node.tag == yamlfile.NULL_TAG:
+            raise FileError(line_of(node), f"{key} is {_shown(node)}: it must be a single value")
+        try:
+            return _scalar(node, kind)
+        except ValueError as error:
+            raise FileError(line_of(node), f"{key}: {error}") from None
+
+    def _section(self, node: yaml.Node, kind: types.StructType, key: str, base: Any) -> Any:
+        pairs = _pairs(node, key)
+        _refuse_unknown(pairs, [field.encode_name for field in kind.fields], key, "key")
+        values: dict[str, Any] = dict(self._top) if kind.cls is Profile else {}
+        # In the order of the model, so that profiles see the top-level idle and requests wherever those are written.
+        for field in kind.fields:
+            path = f"{key}.{field.encode_name}".lstrip(".")
+            if field.encode_name in pairs:
+                inherited = values.get(field.name, getattr(base, field.name, field.default))
+                inherited = None if inherited is msgspec.NODEFAULT else inherited
+                values[field.name] = self.read(pairs[field.encode_name][1], field.type, path, inherited)
+                if path in self._top:
+                    self._top[path] = values[field.name]
+            elif field.required:
+                raise FileError(line_of(node), f"{path} is missing")
+        return kind.cls(**values) if base is None else msgspec.structs.replace(base, **values)
+
+
+def _pairs(node: yaml.Node, key: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    if node.tag == yamlfile.NULL_TAG:
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        raise FileError(line_of(node), f"{key or 'the policy'} is {_shown(node)}: it must be `key: value` lines")
+    return {name.value: (name, value) for name, value in yamlfile.entries(node)}
+
+
+def _refuse_unknown(pairs: dict[str, tuple[yaml.Node, yaml.Node]], known: Iterable[str], key: str, noun: str) -> None:
+    allowed = list(known)
+    for name, (node, _) in pairs.items():
+        if name not in allowed:
+            nearest = difflib.get_close_matches(name[:64], allowed, n=1, cutoff=0.5)
+            hint = f"did you mean {quoted(nearest[0])}?" if nearest else f"use one of {', '.join(allowed)}"
+            raise FileError(line_of(node), f"unknown {noun} {quoted(name)} in {key or 'the policy'}: {hint}")
+
+
+def _shown(node: yaml.Node) -> str:
+    if isinstance(node, yaml.ScalarNode):
+        return "empty" if node.tag == yamlfile.NULL_TAG else quoted(node.value)
+    return "a list" if isinstance(node, yaml.SequenceNode) else "a mapping"
+
+
+def _scalar(node: yaml.ScalarNode, kind: types.Type) -> Any:
+    text: str = node.value
+    if isinstance(kind, types.Metadata):
+        title = (kind.extra_json_schema or {})["title"]
+        return _literal(node) if title == "literal" else _SCALARS[title](text)
+    if isinstance(kind, types.LiteralType):
+        choices = {str(value): value for value in kind.values}
+        # A tool that rewrites YAML, such as Helm, turns a bare `off` into `false`.
+        text = "off" if text == "false" and "off" in choices else text
+        if text not in choices:
+            raise ValueError(f"{quoted(text)} is not allowed: use {' or '.join(choices)}")
+        return choices[text]
+    if isinstance(kind, types.IntType | types.FloatType):
+        return _number(text, kind)
+    return text
+
+
+def _number(text: str, kind: types.IntType | types.FloatType) -> float:
+    whole = isinstance(kind, types.IntType)
+    value = float(text) if re.fullmatch(r"[+-]?[0-9]{0,15}\.?[0-9]{1,15}(e[+-]?[0-9]{1,2})?", text) else math.nan
+    bounds = [("at least", kind.ge, value.__ge__), ("above", kind.gt, value.__gt__), ("at most", kind.le, value.__le__)]
+    bounds = [bound for bound in bounds if bound[1] is not None]
+    if math.isnan(value) or (whole and not value.is_integer()) or not all(holds(n or 0) for _, n, holds in bounds):
+        allowed = " and ".join(f"{words} {n}" for words, n, _ in bounds)
+        raise ValueError(f"{quoted(text)} is not allowed: use a {'whole ' * whole}number, {allowed}")
+    return int(value) if whole else value
+
+
+def _literal(node: yaml.ScalarNode) -> bool | int | str:
+    if not node.style and re.fullmatch(r"true|false|0|-?[1-9][0-9]{0,8}", node.value):
+        return msgspec.json.decode(node.value, type=bool | int)
+    return str(node.value)
+
+
+def _period(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise ValueError(f"{quoted(text)} is not allowed: use a duration above zero, such as 30s")
+    return seconds
+
+
+def _mebibytes(text: str) -> int:
+    if (size := parse_quantity(text)) < MIB:
+        raise ValueError(f"{quoted(text)} is less than 1Mi: write it with a unit, such as 16Gi")
+    return math.ceil(size / MIB)
+
+
+def parse_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.username or parts.password:
+        raise ValueError("the URL holds credentials: put them in the credentials Secret and name them under auth")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{quoted(text)} is not allowed: use a URL that starts with http:// or https://")
+    return text.rstrip("/")
+
+
+_SCALARS: dict[str, Callable[[str], object]] = {
+    "duration": parse_duration,
+    "period": _period,
+    "timeout": parse_timeout,
+    "memory": _mebibytes,
+    "url": parse_url,
+}
