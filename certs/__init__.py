@@ -1,0 +1,1 @@
+"""Issues, rotates and serves the webhook's certificates."""

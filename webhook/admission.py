@@ -1,0 +1,190 @@
+"""The webhook's two decisions, as pure functions. `gpu-bailiff check` calls the same ones."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from bailiff import names
+from bailiff.kube.objects import Json
+from bailiff.policy.model import Profile, Requests, Subject
+from bailiff.rule_ids import DEFAULT_MODES
+from webhook import stamping
+from webhook.facts import Cluster, Finding, PodFacts, concerns_gpus
+from webhook.objects import Reviewed, Template, Workload, template_of
+from webhook.patch import annotations_patch, template_patch
+from webhook.rules import check_requests, hami, nvidia, overrides
+from webhook.translation import Translation, translate
+from webhook.translation.fields import annotate
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_CONTROLLER_MANAGER = "system:kube-controller-manager"
+_CONTROLLER_ACCOUNTS = "system:serviceaccount:kube-system:"
+# A pod names only its direct owner. These labels give away the kind above that, for profiles that match on kinds.
+_KIND_BY_LABEL = {
+    "pod-template-hash": "Deployment",
+    "rollouts-pod-template-hash": "Rollout",
+    "notebook-name": "Notebook",
+    "jobset.sigs.k8s.io/jobset-name": "JobSet",
+    "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
+    "serving.kserve.io/inferenceservice": "InferenceService",
+}
+
+
+class Submission(NamedTuple):
+    kind: str
+    namespace: str
+    new: Reviewed
+    old: Reviewed | None = None  # on UPDATE
+    username: str = ""
+
+
+class Decision(NamedTuple):
+    denials: Sequence[Finding] = ()
+    warnings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    patch: Sequence[Json] = ()
+    template: Template | None = None  # with the patch applied
+
+
+def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
+    kind, namespace, new, old, username = submission
+    pointer, template = template_of(new)
+    controlled = new.metadata.controller is not None
+    # A Deployment makes ReplicaSets without end if their template differs from its own.
+    if (
+        cluster.policy.exempt.covers_namespace(namespace)
+        or (kind == "ReplicaSet" and controlled)
+        or (kind == "Pod" and old)
+    ):
+        return Decision(template=template)
+    profile = _profile(submission, cluster)
+    translation = _translate(submission, profile, cluster)
+    pod, notes = translation.pod, list(translation.notes)
+    denials, warnings = _grade(translation.findings, profile.requests)
+    if denials:  # the validating hook will not be asked, so list its faults too
+        others = _grade(_findings(submission, pod, profile, cluster, now), profile.requests)[0]
+        named = {(finding.container, finding.field) for finding in denials}
+        return Decision(denials + [f for f in others if (f.container, f.field) not in named], warnings)
+
+    holds_gpus = bool(PodFacts(pod, namespace, profile.requests, cluster).demand.stacks)
+    own = {} if kind == "Pod" else new.metadata.annotations
+    patch: list[Json] = []
+    if holds_gpus and kind == "Pod":
+        changes: dict[str, str | None] = {names.OWNER: None if _is_controller(username) else username or None}
+        changes |= stamping.stamp(pod.metadata.annotations, profile)
+        if controlled:
+            capped, reasons = stamping.cap(pod.metadata.annotations, profile, now)
+            changes |= capped
+            notes += reasons
+        pod = annotate(pod, changes)
+    elif holds_gpus and (owner := _workload_owner(submission, profile.requests)):
+        patch += annotations_patch("", new.metadata, {**own, names.OWNER: owner})
+    if holds_gpus and not old and not _exempt(submission, cluster):
+        notes.append(stamping.rule_in_words(own, pod.metadata.annotations, profile))
+    patch += template_patch(pointer, template, pod)
+    return Decision((), warnings, notes, patch, pod)
+
+
+def validate(submission: Submission, cluster: Cluster, now: float, template: Template | None = None) -> Decision:
+    """`template` stands in for the submission's own, where the mutation has not been applied to it."""
+    if cluster.policy.exempt.covers_namespace(submission.namespace):
+        return Decision()
+    profile = _profile(submission, cluster)
+    findings = _findings(submission, template or template_of(submission.new)[1], profile, cluster, now)
+    return Decision(*_grade(findings, profile.requests))
+
+
+def admit(submission: Submission, cluster: Cluster, now: float) -> Decision:
+    """Both hooks in turn, as the API server would call them."""
+    mutated = mutate(submission, cluster, now)
+    if mutated.denials:
+        return mutated
+    validated = validate(submission, cluster, now, mutated.template)
+    return mutated._replace(denials=validated.denials, warnings=[*mutated.warnings, *validated.warnings])
+
+
+def _findings(submission: Submission, pod: Template, profile: Profile, cluster: Cluster, now: float) -> list[Finding]:
+    """On UPDATE only the new ones, so that what is already stored can always be scaled, labelled and deleted."""
+    kind, namespace, new, old, username = submission
+    created_pod = kind == "Pod" and not old
+    by_controller = new.metadata.controller is not None and (created_pod or _is_controller(username))
+    daemon = kind == "DaemonSet" or username == _CONTROLLER_ACCOUNTS + "daemon-set-controller"
+    daemon = daemon or (username == _CONTROLLER_MANAGER and _kinds(submission)[0] == "DaemonSet")
+
+    def find(reviewed: Reviewed, template: Template) -> list[Finding]:
+        found: list[Finding] = []
+        if kind != "Pod" or created_pod:
+            facts = PodFacts(template, namespace, profile.requests, cluster)
+            found += check_requests(facts)
+            found += () if daemon else nvidia.check_visible_devices(facts)
+            found += hami.check_admitted_pod(facts) if created_pod and username else ()
+        if not by_controller:  # those are capped instead
+            found += overrides.check(template.metadata.annotations, profile.idle, now)
+            found += overrides.check(reviewed.metadata.annotations, profile.idle, now) if kind != "Pod" else ()
+        return found
+
+    findings = find(new, pod)
+    known = set(find(old, template_of(old)[1])) if old and findings else set()
+    return [finding for finding in dict.fromkeys(findings) if finding not in known]
+
+
+def _grade(findings: list[Finding], requests: Requests) -> tuple[list[Finding], list[Finding]]:
+    denials: list[Finding] = []
+    warnings: list[Finding] = []
+    for finding in findings:
+        mode = requests.rules.get(finding.rule) or DEFAULT_MODES[finding.rule]
+        if mode != "off":
+            (denials if mode == requests.mode == "enforce" else warnings).append(finding)
+    return denials, warnings
+
+
+def _translate(submission: Submission, profile: Profile, cluster: Cluster) -> Translation:
+    kind, _, new, old, _ = submission
+    applied = None
+    text = new.metadata.annotations.get(_LAST_APPLIED)
+    if old and text and text != old.metadata.annotations.get(_LAST_APPLIED):
+        with suppress(msgspec.DecodeError, RecursionError):
+            applied = template_of(msgspec.json.decode(text, type=Workload))[1]
+    stored = template_of(old)[1] if old else None
+    return translate(template_of(new)[1], profile.requests, cluster, kind=kind, stored=stored, applied=applied)
+
+
+def _profile(submission: Submission, cluster: Cluster) -> Profile:
+    namespace = cluster.namespaces.get(("", submission.namespace))
+    labels = template_of(submission.new)[1].metadata.labels
+    kinds = _kinds(submission) if cluster.policy.profiles else ()
+    return cluster.policy.profile_for(
+        Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds)
+    )
+
+
+def _kinds(submission: Submission) -> tuple[str, ...]:
+    metadata = submission.new.metadata
+    if (owner := metadata.controller) is None:
+        return (submission.kind,)
+    hinted = [kind for label, kind in _KIND_BY_LABEL.items() if label in metadata.labels]
+    return (owner.kind, *hinted) if submission.kind == "Pod" else (submission.kind, owner.kind, *hinted)
+
+
+def _exempt(submission: Submission, cluster: Cluster) -> bool:
+    covering_key = cluster.policy.exempt.covering_key
+    objects = (submission.new.metadata, template_of(submission.new)[1].metadata)
+    return any(covering_key(submission.namespace, meta.name, meta.labels) for meta in objects)
+
+
+def _is_controller(username: str) -> bool:
+    return username == _CONTROLLER_MANAGER or (
+        username.startswith(_CONTROLLER_ACCOUNTS) and username.endswith("-controller")
+    )
+
+
+def _workload_owner(submission: Submission, requests: Requests) -> str | None:
+    """Whoever first asked for the GPUs. An edit does not change that."""
+    old = submission.old
+    if old and (
+        names.OWNER in old.metadata.annotations or concerns_gpus(template_of(old)[1], requests.extra_resources)
+    ):
+        return old.metadata.annotations.get(names.OWNER)
+    return None if _is_controller(submission.username) else submission.username

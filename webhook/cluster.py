@@ -1,0 +1,52 @@
+"""Keeps the webhook's view of the cluster current, so that answering needs no API call."""
+
+import asyncio
+from typing import Any
+
+from msgspec.structs import replace
+
+from bailiff.gpus.claims import Claims
+from bailiff.gpus.nodes import slim_node
+from bailiff.kube import resources
+from bailiff.kube.client import Kube
+from bailiff.kube.objects import Meta, Node, Object, Unstructured
+from bailiff.kube.watch import Cache
+from bailiff.policy.live import LivePolicy
+from bailiff.policy.model import Policy
+from webhook.facts import Cluster, Fleet
+
+
+class ClusterWatch:
+    def __init__(self, kube: Kube) -> None:
+        self._policy = LivePolicy(kube)
+        self._namespaces = Cache(kube, resources.NAMESPACES.path(), Object)
+        self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node, on_change=self._forget_fleet)
+        self._dra = [
+            Cache(kube, resource.path(), Unstructured, keep=_spec_only, optional=True)
+            for resource in (resources.RESOURCE_CLAIMS, resources.RESOURCE_CLAIM_TEMPLATES, resources.DEVICE_CLASSES)
+        ]
+        self._caches: list[Cache[Any]] = [self._namespaces, self._nodes, *self._dra]
+        self._fleet: tuple[Policy, Fleet] | None = None
+
+    async def run(self) -> None:
+        await asyncio.gather(self._policy.run(), *(cache.run() for cache in self._caches))
+
+    async def listed(self) -> None:
+        for cache in (self._policy.cache, *self._caches):
+            await cache.listed.wait()
+
+    def view(self) -> Cluster:
+        policy = self._policy.current
+        if self._fleet is None or self._fleet[0] is not policy:
+            self._fleet = (policy, Fleet.of(self._nodes.items.values(), policy.requests))
+        claims, templates, classes = self._dra
+        return Cluster(
+            policy, self._namespaces.items, Claims(claims.items, templates.items, classes.items), self._fleet[1]
+        )
+
+    def _forget_fleet(self) -> None:
+        self._fleet = None
+
+
+def _spec_only(item: Unstructured) -> Unstructured:
+    return replace(item, metadata=Meta(item.metadata.name, item.metadata.namespace), status={})

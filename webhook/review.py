@@ -1,0 +1,124 @@
+"""AdmissionReview v1, from bytes to bytes."""
+
+import os
+from typing import Literal
+
+import msgspec
+import structlog
+from prometheus_client import Counter
+
+from bailiff import names
+from bailiff.kube.objects import Data, Json, Partial
+from bailiff.policy.environment import policy_from
+from bailiff.text import printable
+from webhook import admission
+from webhook.admission import Decision, Submission
+from webhook.facts import Cluster, Finding
+from webhook.objects import WORKLOAD_KINDS, Template, Workload
+
+log = structlog.get_logger()
+Hook = Literal["mutate", "validate"]
+
+ADMISSIONS = Counter("gpu_bailiff_admissions", "Reviews answered", ["hook", "outcome"])
+FINDINGS = Counter("gpu_bailiff_admission_findings", "Faults found in reviews", ["rule", "outcome"])
+_OUTCOMES = {
+    (hook, outcome): ADMISSIONS.labels(hook, outcome)
+    for hook in ("mutate", "validate")
+    for outcome in ("allowed", "patched", "warned", "denied", "unreadable")
+}
+_NULL = msgspec.Raw(b"null")
+
+
+class _Kind(Partial, frozen=True):
+    kind: str = ""
+
+
+class _User(Partial, frozen=True):
+    username: str = ""
+
+
+class _Request(Partial, frozen=True):
+    uid: str
+    kind: _Kind = _Kind()
+    operation: str = "CREATE"
+    namespace: str = ""
+    sub_resource: str = ""
+    user_info: _User = _User()
+    object: msgspec.Raw = _NULL
+    old_object: msgspec.Raw = _NULL
+
+
+class _Review(Partial, frozen=True):
+    request: _Request
+
+
+_REVIEW = msgspec.json.Decoder(_Review)
+_OBJECTS = {"Pod": msgspec.json.Decoder(Template)} | dict.fromkeys(WORKLOAD_KINDS, msgspec.json.Decoder(Workload))
+
+
+def answer(hook: Hook, body: bytes, cluster: Cluster, now: float) -> bytes:
+    """Raises ValueError or RecursionError for a body that is not a review."""
+    request = _REVIEW.decode(body).request
+    response: Json = {"uid": request.uid, "allowed": True}
+    try:
+        decision = _decide(hook, request, cluster, now)
+    except (ValueError, RecursionError, ArithmeticError) as error:
+        # Before validation an object can be anything, and the API server explains that better than we could.
+        outcome = "unreadable"
+        log.warning("unreadable object", hook=hook, kind=request.kind.kind, cause=str(error))
+        if hook == "validate":
+            response |= _denial([f"gpu-bailiff cannot read this {request.kind.kind}: {error}"])
+    else:
+        outcome = _fill(response, decision)
+    _OUTCOMES[hook, outcome].inc()
+    return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
+def _decide(hook: Hook, request: _Request, cluster: Cluster, now: float) -> Decision:
+    kind = request.kind.kind
+    if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
+        return Decision()
+    if kind == "ConfigMap" and hook == "validate":
+        return _check_policy(request)
+    if (decoder := _OBJECTS.get(kind)) is None:
+        return Decision()
+    old = decoder.decode(request.old_object) if request.operation == "UPDATE" else None
+    submission = Submission(kind, request.namespace, decoder.decode(request.object), old, request.user_info.username)
+    return (
+        admission.mutate(submission, cluster, now) if hook == "mutate" else admission.validate(submission, cluster, now)
+    )
+
+
+def _check_policy(request: _Request) -> Decision:
+    new = msgspec.json.decode(request.object, type=Data)
+    old = msgspec.json.decode(request.old_object, type=Data | None)
+    if (request.namespace, new.metadata.name) != (names.NAMESPACE, names.POLICY_CONFIGMAP) or (
+        old and old.data == new.data
+    ):
+        return Decision()
+    try:
+        policy_from(new.data, os.environ)
+    except ValueError as error:
+        return Decision([Finding("policy", f"{names.POLICY_KEY}: {error}")])
+    return Decision()
+
+
+def _fill(response: Json, decision: Decision) -> str:
+    """Returns the outcome."""
+    for outcome, findings in (("denied", decision.denials), ("warned", decision.warnings)):
+        for finding in findings:
+            FINDINGS.labels(finding.rule, outcome).inc()
+    if decision.warnings or decision.notes:
+        # The API server drops a warning that holds a control character.
+        response["warnings"] = [printable(f"gpu-bailiff: {line}") for line in (*decision.notes, *decision.warnings)]
+    if decision.denials:
+        response |= _denial([str(finding) for finding in decision.denials])
+        return "denied"
+    if decision.patch:
+        response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(decision.patch)}  # bytes encode as base64
+        return "patched"
+    return "warned" if decision.warnings else "allowed"
+
+
+def _denial(lines: list[str]) -> Json:
+    return {"allowed": False, "status": {"code": 400, "message": "".join(f"\n  {printable(line)}" for line in lines)}}

@@ -1,0 +1,51 @@
+"""Whether a request could fit a card and a node."""
+
+from collections.abc import Iterator
+
+from bailiff.gpus import stacks as s
+from bailiff.gpus.demand import Ask, advertised_amounts
+from bailiff.gpus.nodes import GpuNode
+from bailiff.gpus.stacks import Stack
+from bailiff.quantities import format_amount
+from webhook.facts import Finding, PodFacts
+from webhook.rules.general import BYTES_FROM
+
+_MEMORY_FIELD = {
+    Stack.VCUDA: s.VCUDA_MEMORY,
+    Stack.VOLCANO_SHARE: s.VOLCANO_MEMORY,
+    Stack.VOLCANO_VGPU: s.VGPU_MEMORY,
+    Stack.HAMI: s.HAMI_MEMORY,
+    Stack.KAI: s.KAI_MEMORY,
+}
+
+
+def check(facts: PodFacts) -> Iterator[Finding]:
+    shares = [(r.container.name, ask) for r in facts.requesters for ask in r.asks if ask.stack in _MEMORY_FIELD]
+    shares += [("", facts.kai)] if facts.kai else []
+    if any(r.amounts.get(resource, 0) >= BYTES_FROM for r in facts.requesters for resource in s.MEMORY_RESOURCES):
+        return  # memory-unit says it better
+    card = facts.requests.card_memory
+    oversized = [(name, ask) for name, ask in shares if card and (ask.mib or 0) > card]
+    for name, ask in oversized:
+        field = _MEMORY_FIELD[ask.stack]
+        most = (card or 0) // (1 if ask.stack is Stack.KAI else s.mib_per_unit(field, facts.requests))
+        text = f"{field} comes to {ask.mib} MiB, and one card has {card} MiB. Use {most} or less."
+        yield Finding("memory-above-card", text, name, field)
+    if facts.cluster.fleet is None or oversized:
+        return
+    needs = advertised_amounts(facts.pod.spec, facts.requests.extra_resources)
+    asked = [ask for _, ask in shares]
+    if (needs or asked) and not any(_holds(node, needs, asked) for node in facts.cluster.fleet.shapes):
+        wanted = [f"{resource}: {format_amount(amount)}" for resource, amount in needs.items()]
+        wanted += [f"{ask.mib} MiB on one card" for ask in asked if ask.mib]
+        text = (
+            f"no node now present can hold {', '.join(wanted) or 'this request'}. The pod will wait until one is added."
+        )
+        yield Finding("no-node-fits", text, field="resources")
+
+
+def _holds(node: GpuNode, needs: dict[str, float], shares: list[Ask]) -> bool:
+    return all(node.resources.get(resource, 0) >= amount for resource, amount in needs.items()) and all(
+        (not node.capacity or ask.devices <= node.capacity) and (not node.card.mib or (ask.mib or 0) <= node.card.mib)
+        for ask in shares
+    )

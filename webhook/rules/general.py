@@ -1,0 +1,55 @@
+"""Rules for every stack."""
+
+import math
+from collections.abc import Iterator
+
+from bailiff.gpus import stacks as s
+from bailiff.gpus.stacks import Stack
+from bailiff.quantities import MIB, format_amount
+from bailiff.text import counted
+from webhook.facts import Finding, PodFacts, Requester
+from webhook.rules import kai
+
+# No card has a million memory units, so such a number was meant as bytes.
+BYTES_FROM = 1_000_000
+_TINY_MIB = 64  # less than a CUDA context takes
+
+
+def check(facts: PodFacts) -> Iterator[Finding]:
+    most = facts.requests.max_gpus_per_pod
+    if most is not None and round(facts.demand.cards, 6) > most:
+        text = f"the pod asks for {counted(facts.demand.cards, 'GPU')}, and the most allowed here is {most:g}."
+        yield Finding("max-gpus", f"{text} Ask for less, or spread the work over several pods.", field="resources")
+    for requester in facts.requesters:
+        yield from _mixed(facts, requester)
+        for resource in s.MEMORY_RESOURCES:
+            if resource in requester.amounts:
+                yield from _memory(facts, requester, resource)
+
+
+def _mixed(facts: PodFacts, requester: Requester) -> Iterator[Finding]:
+    stacks = {ask.stack for ask in requester.asks}
+    if kai.container_name(facts) == requester.container.name and s.NVIDIA_GPU not in requester.amounts:
+        stacks.add(Stack.KAI)
+    for claim in facts.pod.spec.resource_claims:
+        used = any(use.name == claim.name for use in requester.container.resources.claims)
+        if used and facts.cluster.claims.devices_asked(facts.namespace, claim):
+            stacks.add(Stack.DRA)
+    if len(stacks) > 1:
+        text = f"it asks for GPUs from {' and '.join(sorted(stacks))}, whose plugins overwrite each other. Keep one."
+        yield requester.finding("mixed-stacks", next(iter(requester.amounts)), text)
+
+
+def _memory(facts: PodFacts, requester: Requester, resource: str) -> Iterator[Finding]:
+    amount, unit = requester.amounts[resource], s.mib_per_unit(resource, facts.requests)
+    if amount >= BYTES_FROM:
+        resources = requester.container.resources
+        written = resources.limits.get(resource) or resources.requests[resource]
+        meant = math.ceil(amount / (MIB * unit))
+        text = (
+            f"{resource} is {written}, which means {int(amount):,} units of {unit} MiB. Write {meant}, with no suffix."
+        )
+        yield requester.finding("memory-unit", resource, text)
+    elif 0 < amount * unit < _TINY_MIB:
+        text = f"{resource} is {format_amount(amount)}, which is only {format_amount(amount * unit)} MiB."
+        yield requester.finding("memory-tiny", resource, f"{text} For 1 GiB write {math.ceil(1024 / unit)}.")

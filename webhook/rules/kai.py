@@ -1,0 +1,47 @@
+"""KAI Scheduler's fractions, which are annotations."""
+
+from collections.abc import Iterator
+
+from bailiff.gpus.demand import kai_count, kai_fraction
+from bailiff.gpus.stacks import KAI_CONTAINER, KAI_DEVICES, KAI_FRACTION, KAI_MEMORY, NVIDIA_GPU, Stack
+from bailiff.text import quoted
+from webhook.facts import Finding, PodFacts
+from webhook.rules import common
+
+_VALUES = (
+    (KAI_FRACTION, kai_fraction, 'a number above 0 and below 1, such as "0.5"'),
+    (KAI_MEMORY, kai_count, 'a whole number of MiB with no unit, such as "10240"'),
+    (KAI_DEVICES, kai_count, 'a whole number, such as "2"'),
+)
+
+
+def check(facts: PodFacts) -> Iterator[Finding]:
+    annotations = facts.annotations
+    shares = [key for key in (KAI_FRACTION, KAI_MEMORY) if key in annotations]
+    for key, read, allowed in _VALUES:
+        if key in annotations and read(annotations[key]) is None:
+            yield Finding("kai-value", f"the annotation {key} is {quoted(annotations[key])}. Use {allowed}.", field=key)
+    if not shares:
+        mps = annotations.get("mps") == "true" and facts.pod.spec.scheduler_name == "kai-scheduler"
+        if key := KAI_DEVICES if KAI_DEVICES in annotations else "mps" if mps else "":
+            yield Finding(
+                "kai-value", f"the annotation {key} needs {KAI_FRACTION} or {KAI_MEMORY}. Add one.", field=key
+            )
+        return
+    yield from common.scheduler(facts, Stack.KAI, f"{shares[0]} would give no GPU")
+    if len(shares) > 1:
+        yield Finding("kai-exclusive", f"KAI refuses {KAI_FRACTION} with {KAI_MEMORY}. Keep one.", field=KAI_MEMORY)
+    for container in facts.pod.containers:
+        if NVIDIA_GPU in container.resources.limits:
+            text = f"KAI refuses {shares[0]} beside any {NVIDIA_GPU} limit, even 0. Remove one of the two."
+            yield Finding("kai-exclusive", text, container.name, NVIDIA_GPU)
+    names = [container.name for container in facts.pod.containers]
+    if KAI_CONTAINER in annotations and annotations[KAI_CONTAINER] not in names:
+        text = f"the annotation {KAI_CONTAINER} is {quoted(annotations[KAI_CONTAINER])}. Use {' or '.join(names)}."
+        yield Finding("kai-value", text, field=KAI_CONTAINER)
+
+
+def container_name(facts: PodFacts) -> str | None:
+    """The container that gets the fraction."""
+    containers = facts.pod.containers
+    return facts.annotations.get(KAI_CONTAINER, containers[0].name) if facts.kai and containers else None

@@ -1,0 +1,70 @@
+"""The webhook process."""
+
+import asyncio
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+import uvicorn
+from starlette.types import ASGIApp
+
+from bailiff.kube.client import Kube
+from bailiff.probes import serve_probes
+from bailiff.service import stop_signal, until_first_ends
+from certs.keeper import CertificateKeeper
+from certs.rotation import Lifetimes
+from webhook.app import AdmissionApp
+from webhook.cluster import ClusterWatch
+
+log = structlog.get_logger()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `serve` drains first
+
+
+def server_config(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        host=host,
+        port=port,
+        ssl_context_factory=lambda *_: tls,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=120,  # the API server reuses a connection for 90 s, and fails the call if we close it first
+        timeout_graceful_shutdown=5,
+    )
+
+
+async def serve(kube: Kube, host: str, port: int, metrics_port: int, lifetimes: Lifetimes | None, drain: float) -> None:
+    """With no `lifetimes`, someone else keeps the certificate Secret and the caBundle."""
+    stop = stop_signal()
+    cluster, certificates = ClusterWatch(kube), CertificateKeeper(kube, lifetimes)
+    app = AdmissionApp(cluster.view)
+    server = _Server(server_config(app, host, port, certificates.tls.context))
+
+    async def answer() -> None:
+        await cluster.listed()
+        await certificates.ready.wait()
+        log.info("serving", host=host, port=port)
+        await server.serve()
+
+    async def drain_on_stop() -> None:
+        await stop.wait()
+        if server.started:
+            # Kubernetes routes calls to a terminating pod for a moment longer.
+            app.draining = True
+            await asyncio.sleep(drain)
+            server.should_exit = True
+            await asyncio.Future()
+
+    async with serve_probes(host, metrics_port, ready=lambda: server.started and not app.draining):
+        await until_first_ends(answer(), drain_on_stop(), cluster.run(), certificates.run())

@@ -1,0 +1,113 @@
+"""How a share of a card is written in each sharing stack."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+from bailiff import names
+from bailiff.gpus import stacks as s
+from bailiff.policy.model import Requests
+from bailiff.quantities import Amount, format_amount
+
+
+class Share(NamedTuple):
+    """What a container wants of each of `devices` cards. At least one of `fraction` and `mib` is known."""
+
+    fraction: Amount | None
+    mib: int | None
+    devices: int
+
+
+class Site(NamedTuple):
+    requests: Requests
+    card_mib: int | None
+    replica_resource: str  # time-slicing and MPS can rename it
+    is_template: bool
+
+
+class Native(NamedTuple):
+    resources: dict[str, int]
+    annotations: dict[str, str] = {}
+    caveat: str = ""
+
+
+class Untranslatable(Exception):
+    pass
+
+
+def _percent(share: Share) -> int:
+    return math.ceil((share.fraction or 0) * 100)
+
+
+def _card_mib(site: Site, remedy: str) -> int:
+    if site.card_mib is None:
+        raise Untranslatable(f"the size of a card is not known here. {remedy}, or have requests.cardMemory set")
+    return site.card_mib
+
+
+def _units(share: Share, site: Site, resource: str) -> int:
+    mib = share.mib or (share.fraction or 0) * _card_mib(site, f"Add the annotation {names.GPU_MEMORY}, such as 8Gi")
+    return math.ceil(Fraction(mib) / s.mib_per_unit(resource, site.requests))
+
+
+def _one_card(share: Share) -> None:
+    if share.devices > 1:
+        raise Untranslatable(
+            f"this stack shares only one card with a container. Ask for 1, or remove {names.GPU_MEMORY}"
+        )
+
+
+def _vcuda(share: Share, site: Site) -> Native:
+    _one_card(share)
+    core = _percent(share)
+    if core == 100:
+        return Native({s.VCUDA_CORE: 100})
+    if not core:
+        card = _card_mib(site, f"Add a share such as {s.NVIDIA_GPU}: 0.5")
+        core = min(99, math.ceil(Fraction(100 * (share.mib or 0), card)))
+    return Native({s.VCUDA_CORE: core, s.VCUDA_MEMORY: _units(share, site, s.VCUDA_MEMORY)})
+
+
+def _volcano_share(share: Share, site: Site) -> Native:
+    _one_card(share)
+    units = _units(share, site, s.VOLCANO_MEMORY)
+    return Native({s.VOLCANO_MEMORY: units}, caveat="This is reserved, but not enforced.")
+
+
+def _volcano_number(share: Share, site: Site) -> Native:
+    return Native({s.VOLCANO_NUMBER: share.devices}, caveat="Only whole cards are handed out here.")
+
+
+def _volcano_vgpu(share: Share, site: Site) -> Native:
+    memory = _units(share, site, s.VGPU_MEMORY)
+    return Native({s.VGPU_NUMBER: share.devices, s.VGPU_MEMORY: memory, s.VGPU_CORES: _percent(share)})
+
+
+def _hami(share: Share, site: Site) -> Native:
+    memory = {s.HAMI_MEMORY: _units(share, site, s.HAMI_MEMORY)} if share.mib else {s.HAMI_PERCENTAGE: _percent(share)}
+    # HAMi adds a count of 1 to pods itself. In a template, ours would hide a later edit from 0.5 to a whole card.
+    count = 0 if site.is_template and share.devices == 1 else share.devices
+    return Native({s.NVIDIA_GPU: count, **memory, s.HAMI_CORES: _percent(share)})
+
+
+def _kai(share: Share, site: Site) -> Native:
+    size = {s.KAI_MEMORY: str(share.mib)} if share.mib else {s.KAI_FRACTION: format_amount(share.fraction or 0)}
+    count = {s.KAI_DEVICES: str(share.devices)} if share.devices > 1 else {}
+    return Native({}, size | count, "This is reserved, but not enforced.")
+
+
+def _replicas(caveat: str) -> Callable[[Share, Site], Native]:
+    return lambda share, site: Native({site.replica_resource: share.devices}, caveat=caveat)
+
+
+TARGETS: dict[str, Callable[[Share, Site], Native]] = {
+    "time-slicing": _replicas("A replica takes turns on a card: neither its share nor its memory is guaranteed."),
+    "mps": _replicas("A replica is a fixed, equal part of a card, whatever was asked."),
+    "vcuda": _vcuda,
+    "volcano-share": _volcano_share,
+    "volcano-number": _volcano_number,
+    "volcano-vgpu": _volcano_vgpu,
+    "hami": _hami,
+    "kai": _kai,
+}
