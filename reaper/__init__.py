@@ -1,0 +1,1 @@
+"""Takes GPUs back from idle holders."""

@@ -1,0 +1,29 @@
+"""The two budgets that a reclaim must fit: the cluster's PodDisruptionBudgets, and our own hourly one."""
+
+from collections.abc import Iterable, Sequence
+
+from bailiff.kube.objects import Json, Pod, dig
+from bailiff.kube.selectors import selects
+from bailiff.times import HOUR
+from reaper.owners.methods import Obstacle
+from reaper.reasons import Reason
+from reaper.state import Reclaim
+
+
+def disruption_obstacle(budgets: Iterable[Json], going: Sequence[Pod]) -> Obstacle | None:
+    """Scaling ignores these budgets, and dry-run evictions each pass alone, so each must cover all the pods at once."""
+    running = [pod for pod in going if pod.status.phase == "Running" and not pod.metadata.deletion_timestamp]
+    for budget in budgets:
+        selector, name = dig(budget, "spec", "selector"), budget["metadata"]["name"]
+        covered = sum(selects(selector, pod.metadata.labels) for pod in running) if selector is not None else 0
+        current = dig(budget, "status", "observedGeneration") == budget["metadata"].get("generation")
+        allowed = dig(budget, "status", "disruptionsAllowed") or 0 if current else 0
+        if covered > allowed:
+            detail = f"PodDisruptionBudget {name} allows {allowed} of the {covered} disruptions that this needs"
+            return Obstacle(Reason.DISRUPTION_BUDGET, detail)
+    return None
+
+
+def hourly_obstacle(reclaims: Iterable[Reclaim], most: int, now: float) -> Obstacle | None:
+    spent = sum(reclaim.outcome != "failed" and reclaim.at > now - HOUR for reclaim in reclaims)
+    return Obstacle(Reason.RECLAIM_BUDGET, f"safety.maxReclaimsPerHour ({most}) is used up") if spent >= most else None

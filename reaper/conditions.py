@@ -1,0 +1,126 @@
+"""The pod condition `gpu-bailiff/Idle`: a verdict for people, then facts for `explain` and a new leader."""
+
+import math
+import re
+from typing import NamedTuple
+
+from bailiff import names
+from bailiff.kube.objects import Json, Pod
+from bailiff.policy.model import Telemetry
+from bailiff.times import format_duration, format_instant, parse_instant, parse_timeout
+from reaper import wording
+from reaper.evidence.clock import Clock, Distrust
+from reaper.plan import Notice, Verdict
+from reaper.reasons import Reason, state_of
+from reaper.workloads import Member, Workload
+
+_FACTS = re.compile(r"(.*) \[((?:\w+=\S+ )*\w+=\S+)\]", re.DOTALL)
+
+
+class Posted(NamedTuple):
+    """What a condition says. The status is True exactly while `since` is set."""
+
+    reason: str
+    detail: str | None = None  # not known of one that was read back
+    since: float | None = None
+    deadline: float | None = None
+    timeout: float | None = None
+    terms: str = ""  # of the warning in force
+    distrust: Distrust | None = None
+
+    def says_the_same(self, other: "Posted", tolerance: float) -> bool:
+        def near(a: float | None, b: float | None) -> bool:
+            return a == b or (a is not None and b is not None and abs(a - b) <= tolerance)
+
+        return (
+            (self.reason, self.timeout, self.terms) == (other.reason, other.timeout, other.terms)
+            and (None in (self.detail, other.detail) or self.detail == other.detail)
+            and near(self.since, other.since)
+            and near(self.deadline, other.deadline)
+        )
+
+
+def tolerance(settings: Telemetry) -> float:
+    """How far a clock may slip before its condition is written again."""
+    return 1 + 2 * settings.interval
+
+
+def wanted(
+    member: Member,
+    clock: Clock,
+    verdict: Verdict,
+    notice: Notice | None,
+    current: Posted | None,
+    settings: Telemetry,
+    now: float,
+) -> Posted | None:
+    """What the pod's condition should say, or None to leave it. Only lasting changes are written."""
+    timeout = member.timeout.seconds
+    claims_idle = current is not None and current.since is not None
+    if clock.idle_since is not None:
+        if not claims_idle and not notice and clock.through - clock.idle_since < min(settings.max_gap, timeout / 4):
+            return None
+        if verdict.idle_since is None:
+            return Posted(Reason.MEMBER_ACTIVE, "", clock.idle_since, None, timeout)
+        terms = notice.terms if notice else ""
+        return Posted(verdict.reason, verdict.detail, clock.idle_since, verdict.deadline, timeout, terms)
+    if state_of(clock.reason) == "unknown":
+        # A distrust is written at once, because a restart would otherwise forget it.
+        if claims_idle or now - clock.state_since >= settings.max_gap or (clock.distrust and now > clock.state_since):
+            return Posted(clock.reason, clock.detail, timeout=timeout, distrust=clock.distrust)
+        return None
+    if current is None or (not claims_idle and clock.reason is not Reason.BUSY):
+        return None
+    return Posted(Reason.BUSY if clock.busy_at > clock.through else Reason.STARTING, "", timeout=timeout)
+
+
+def render(posted: Posted, workload: Workload, member: Member, verdict: Verdict, now: float) -> Json:
+    if posted.reason is Reason.MEMBER_ACTIVE:
+        text = f"Idle since {wording.moment(posted.since or 0)}, but another pod of {workload.top.name} is not."
+    elif posted.since is not None:
+        text = wording.outlook(workload, verdict)
+    elif posted.detail:
+        text = f"Left alone, as it is not known to be idle: {posted.detail}."
+    else:
+        text = "It has used its GPUs again." if posted.reason is Reason.BUSY else "Its idle clock starts again."
+    distrust = posted.distrust or Distrust()
+    facts = {
+        "timeout": format_duration(member.timeout.seconds),
+        "since": posted.since and format_instant(math.ceil(posted.since)),
+        "deadline": posted.deadline and format_instant(math.ceil(posted.deadline)),
+        "warned": posted.terms,
+        "workingWatts": distrust.working_watts,
+        "lost": ",".join(distrust.lost),
+        "lostUntil": distrust.until and format_instant(distrust.until),
+    }
+    rule = f"Timeout {facts['timeout']}, from {member.timeout.source}."
+    return {
+        "type": names.IDLE_CONDITION,
+        "status": "True" if posted.since is not None else "Unknown" if posted.detail else "False",
+        "reason": posted.reason,
+        "message": f"{rule} {text} [{' '.join(f'{key}={value}' for key, value in facts.items() if value)}]",
+        "lastTransitionTime": format_instant(now),
+    }
+
+
+def read(pod: Pod) -> tuple[Posted, str] | None:
+    """The pod's condition, and its text for people."""
+    condition = pod.status.condition(names.IDLE_CONDITION)
+    if condition is None:
+        return None
+    match = _FACTS.fullmatch(condition.message)
+    facts = dict(pair.split("=", 1) for pair in match[2].split()) if match else {}
+    try:
+        since, deadline, until = (
+            parse_instant(facts[key]) if key in facts else None for key in ("since", "deadline", "lostUntil")
+        )
+        distrust = Distrust(
+            float(facts.get("workingWatts", 0)), tuple(facts["lost"].split(",")) if "lost" in facts else (), until or 0
+        )
+        timeout = parse_timeout(facts["timeout"])
+    except (KeyError, ValueError):
+        return Posted(condition.reason), condition.message
+    posted = Posted(
+        condition.reason, None, since, deadline, timeout, facts.get("warned", ""), distrust if any(distrust) else None
+    )
+    return posted, match[1] if match else ""

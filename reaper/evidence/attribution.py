@@ -1,0 +1,97 @@
+"""Which devices speak for a holder, and what they say together."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bailiff.gpus.stacks import MIG, Stack
+from reaper.evidence.devices import LONG_AGO, Device
+from reaper.holders import Holder
+from reaper.reasons import Reason
+
+_OWN_METRICS = frozenset([Stack.VCUDA, Stack.HAMI, Stack.VOLCANO_VGPU])
+
+
+class NodeEvidence(NamedTuple):
+    devices: Sequence[Device]  # all that the node is known to have
+    current: frozenset[str]  # those whose last reading is recent
+    fault: str = ""
+
+
+class Sight(NamedTuple):
+    reason: Reason
+    detail: str = ""
+    devices: Sequence[Device] = ()  # work on any of these restarts the holder's clock
+    through: float = LONG_AGO  # when idle: up to when all of them are known to be
+    own: frozenset[str] = frozenset()  # the devices that have been labelled with this holder
+
+
+def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> Sight:
+    meta, demand, where = holder.pod.metadata, holder.demand, holder.pod.spec.node_name
+    if Stack.AMD in demand.stacks:
+        return Sight(Reason.NO_TELEMETRY, "DCGM does not see AMD GPUs")
+    labelled = [
+        device
+        for device in node.devices
+        if device.reading.device in node.current
+        and (
+            device.reading.claimed_as in holder.claimed
+            or any(
+                p.name == meta.name and p.namespace == meta.namespace and p.uid in ("", meta.uid)
+                for p in device.reading.pods
+            )
+        )
+    ]
+    own = own_before.union(device.reading.device for device in labelled)
+    # A label can go missing or move to another sharer, but work on a device that was once this holder's still counts.
+    watched = labelled if len(own) == len(labelled) else [d for d in node.devices if d.reading.device in own]
+    shares = [device for device in watched if not device.reading.card]
+
+    if holder.mislabelled:
+        return _whole_node(holder, node, holder.mislabelled, watched)._replace(own=own)
+    if shares and demand.stacks <= _OWN_METRICS:
+        needed = holder.gpu_containers if Stack.VCUDA in demand.stacks else demand.devices
+        return _together(shares, node, needed, where, shared=False)._replace(own=own)
+    if len(watched) - len(shares) >= max(1, demand.devices):
+        sight = _together(watched, node, demand.devices, where, shared=demand.shared)
+        if sight.reason is not Reason.IDLE or len(labelled) == len(watched):
+            return sight._replace(own=own)
+        # The label is gone for now. Others' work on the node is then a gap in the evidence, not work of this holder.
+        wider = _whole_node(holder, node, "the exporter no longer names this pod", watched)
+        return wider._replace(own=own, devices=watched)
+    return _whole_node(holder, node, "the exporter does not say which GPUs this pod holds", watched)._replace(own=own)
+
+
+def _together(devices: Sequence[Device], node: NodeEvidence, needed: int, where: str, *, shared: bool) -> Sight:
+    current = [device for device in devices if device.reading.device in node.current]
+    for device in current:
+        if device.reason is Reason.BUSY:
+            if shared:
+                return Sight(
+                    Reason.SHARED_DEVICE, "it shares a busy GPU, and whose work that is cannot be told", devices
+                )
+            return Sight(Reason.BUSY, device.detail, devices)
+    if len(current) < max(needed, len(devices), 1):
+        cause = node.fault or f"only {len(current)} of {max(needed, len(devices), 1)} devices have readings"
+        return Sight(Reason.NO_TELEMETRY, f"on node {where}, {cause}", devices)
+    for device in current:
+        if device.reason is not Reason.IDLE:
+            return Sight(device.reason, f"{device.reading.device}: {device.detail}", devices)
+    return Sight(Reason.IDLE, "", devices, min(device.idle_at for device in devices))
+
+
+def _whole_node(holder: Holder, node: NodeEvidence, why: str, watched: Sequence[Device]) -> Sight:
+    """With no map from pod to device, a holder is idle only while every GPU of its node is."""
+    gpus = [device for device in node.devices if device.reading.card]
+    instances = sum(int(count) for resource, count in holder.node.resources.items() if MIG.fullmatch(resource))
+    if "-MIG-" in holder.node.model:
+        instances = int(sum(holder.node.resources.values()))
+    missing_cards = math.ceil(holder.node.capacity - 1e-6) - len({device.reading.card for device in gpus})
+    needed = max(len(gpus) + max(0, missing_cards), instances)
+    devices = gpus + [device for device in watched if not device.reading.card]
+    sight = _together(devices, node, needed + len(devices) - len(gpus), holder.pod.spec.node_name, shared=False)
+    if sight.reason is Reason.BUSY:
+        return Sight(Reason.UNATTRIBUTED, f"{why}, and a GPU of its node is busy", devices)
+    if sight.reason is Reason.IDLE and not holder.node.capacity:
+        return Sight(Reason.UNATTRIBUTED, f"{why}, and the node does not say how many GPUs it has", devices)
+    return sight

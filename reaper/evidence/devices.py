@@ -1,0 +1,176 @@
+"""Judges each reading of a device: busy, idle or unknown."""
+
+import math
+from copy import copy
+from functools import lru_cache
+
+from msgspec import Struct
+
+from bailiff.policy.model import Telemetry, Thresholds
+from reaper.reasons import Reason
+from reaper.telemetry.readings import Reading, Signal
+
+LONG_AGO = -math.inf
+
+_LIFE = (Signal.ENERGY, Signal.POWER, Signal.LAST_KERNEL)
+_SM_CYCLES_PER_SECOND = 1e9  # about one SM's clock, so the threshold errs towards busy
+_REAL_WORK = 0.1  # below this activity, power says little about what working looks like
+
+
+class Device(Struct, gc=False):
+    """What is known of one device. `judge` returns a new one."""
+
+    reading: Reading
+    reason: Reason = Reason.FROZEN
+    detail: str = ""
+    idle_at: float = LONG_AGO  # of the last idle reading that was certainly new
+    busy_at: float = LONG_AGO  # work was seen
+    disturbed_at: float = LONG_AGO  # work was seen, or hinted at
+    doubted_at: float = LONG_AGO
+    moved_at: float = LONG_AGO  # the last sign of life
+    first_at: float = LONG_AGO
+    lost: dict[Signal, float] = {}  # signals that have vanished, and when
+    memory: float | None = None  # where memory stood when it last moved
+    excess_joules: float = 0
+    working_watts: float | None = None
+    resting_watts: float | None = None
+    hung_since: float | None = None
+
+
+@lru_cache(maxsize=4)
+def _limits(t: Thresholds) -> tuple[dict[Signal, float], dict[Signal, float]]:
+    """For gauges, and for the rates of counters."""
+    links = (Signal.PCIE_TX, Signal.PCIE_RX, Signal.NVLINK_TX, Signal.NVLINK_RX, Signal.NVLINK)
+    gauges = {
+        **dict.fromkeys([Signal.UTILIZATION, Signal.ENCODER, Signal.DECODER], t.utilization),
+        **dict.fromkeys([Signal.ENGINE, Signal.SM, Signal.TENSOR], t.engine_activity),
+        **dict.fromkeys(links, t.pcie_bytes_per_second),
+        Signal.DRAM: t.dram_activity,
+        Signal.MEMORY_COPY: 100 * t.dram_activity,
+    }
+    rates = dict.fromkeys([Signal.PCIE_TX_TOTAL, Signal.PCIE_RX_TOTAL], t.pcie_bytes_per_second)
+    return gauges, rates | {Signal.SM_CYCLES: t.engine_activity * _SM_CYCLES_PER_SECOND}
+
+
+def activity(reading: Reading) -> float:
+    """From 0 to 1."""
+    return min(1, max(reading.values.get(Signal.UTILIZATION, 0) / 100, reading.values.get(Signal.ENGINE, 0)))
+
+
+def judge(known: Device | None, reading: Reading, settings: Telemetry, forget_after: float) -> Device:
+    # A query can catch a scrape half stored, so the same moment may come again with more in it.
+    if known and (
+        reading.at < known.reading.at or (reading.at, reading.values) == (known.reading.at, known.reading.values)
+    ):
+        return known
+    at, values = reading.at, reading.values
+    last = known.reading if known else reading
+    device = copy(known) if known else Device(reading, first_at=at)
+    device.reading = reading
+    if device.lost or last.values.keys() != values.keys():
+        lost = dict.fromkeys(last.values, at) | device.lost
+        device.lost = {
+            signal: when for signal, when in lost.items() if signal not in values and at - when < forget_after
+        }
+    life = [signal for signal in _LIFE if signal in values]
+    # Energy always grows. Where it stands still, the readings are old, whatever else differs between two rows.
+    if not life or values[life[0]] != last.values.get(life[0], values[life[0]]):
+        device.moved_at = at
+
+    work = _work(device, last, settings)
+    if work:
+        device.busy_at = device.disturbed_at = at
+    if at - max(device.moved_at, device.first_at) > settings.max_gap:
+        device.reason, device.detail = Reason.FROZEN, "its readings have stopped changing"
+    elif work:
+        device.reason, device.detail = Reason.BUSY, work
+    else:
+        device.reason, device.detail = _doubt(device, settings.thresholds) or (Reason.IDLE, "")
+    _follow_power(device, settings.thresholds)
+
+    if device.reason is Reason.IDLE:
+        device.idle_at = at if device.moved_at == at else device.idle_at
+    elif device.reason is Reason.CONTRADICTION:
+        device.disturbed_at = at
+    elif device.reason is not Reason.BUSY:
+        device.doubted_at = at
+    return device
+
+
+def _work(device: Device, last: Reading, settings: Telemetry) -> str:
+    """The signal that shows work, in words. Keeps the memory and energy accounts as it goes."""
+    reading, thresholds = device.reading, settings.thresholds
+    values, before, elapsed = reading.values, last.values, reading.at - last.at
+    gauges, rates = _limits(thresholds)
+    found = ""
+    for signal, value in values.items():
+        if value > gauges.get(signal, math.inf):
+            found = f"{signal} is {value:g}"
+            break
+        if signal in rates and value - before.get(signal, value) > rates[signal] * max(
+            elapsed, settings.collect_interval
+        ):
+            found = f"{signal} is rising"
+    if (since_kernel := values.get(Signal.LAST_KERNEL)) is not None and (
+        since_kernel <= max(elapsed, 1) or since_kernel < before.get(Signal.LAST_KERNEL, 0)
+    ):
+        found = found or f"a kernel ran {since_kernel:g}s ago"
+    if (memory := values.get(Signal.MEMORY)) is not None:
+        if device.memory is not None and abs(memory - device.memory) > thresholds.memory_change:
+            found = found or f"memory in use moved by {memory - device.memory:+.0f} MiB"
+            device.memory = None
+        device.memory = memory if device.memory is None else device.memory
+    if found or reading.is_mig:  # under MIG, energy is the whole card's
+        device.excess_joules = 0
+    elif all(signal in side for signal in (Signal.ENERGY, Signal.POWER) for side in (values, before)):
+        # Energy that the spot samples of power do not explain was spent between them. A value can be a collect
+        # interval old, so that much may be mere timing; the account must exceed it, at once or over several readings.
+        watts = max(values[Signal.POWER], before[Signal.POWER]) + thresholds.burst_watts
+        spent = values[Signal.ENERGY] - before[Signal.ENERGY]
+        device.excess_joules = max(0, device.excess_joules + spent - watts * elapsed)
+        if device.excess_joules > watts * settings.collect_interval:
+            found, device.excess_joules = f"{device.excess_joules:.0f} J were spent between samples", 0
+    return found
+
+
+def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
+    reading = device.reading
+    values, mig = reading.values, reading.is_mig
+    # Under MIG the utilisation fields are unsupported. A field that has always been blank is just not there.
+    if invalid := [s for s in reading.invalid if s in device.lost or (s is Signal.UTILIZATION and not mig)]:
+        return Reason.INVALID_READING, f"{invalid[0]} is blank or out of range"
+    if device.lost:
+        return Reason.SIGNAL_LOST, f"{', '.join(sorted(device.lost))} vanished from its readings"
+    if Signal.ENGINE not in values and Signal.SM not in values and (mig or Signal.UTILIZATION not in values):
+        return Reason.INVALID_READING, f"it has no {'' if mig else 'utilization or '}engine reading"
+    working, resting = device.working_watts, device.resting_watts
+    # A light load draws little more than rest does, and then power proves nothing.
+    if working and at_working_power(reading, working, thresholds) and not (resting and resting > 0.8 * working):
+        return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
+    if device.moved_at == LONG_AGO:
+        return Reason.FROZEN, "its readings have not yet been seen to change"
+    return None
+
+
+def at_working_power(reading: Reading, working_watts: float, thresholds: Thresholds) -> bool:
+    return reading.values.get(Signal.POWER, 0) >= working_watts * (1 - thresholds.working_power_margin)
+
+
+def _follow_power(device: Device, thresholds: Thresholds) -> None:
+    reading = device.reading
+    values, watts = reading.values, reading.values.get(Signal.POWER)
+    if watts is None or reading.is_mig:
+        return
+    working = device.working_watts
+    # A collective that waits for a lost rank spins at full utilisation and does nothing.
+    if values.get(Signal.UTILIZATION, 0) >= 95 and (
+        (working and watts < 0.6 * working)
+        or (values.get(Signal.DRAM, 1) <= thresholds.dram_activity and not values.get(Signal.TENSOR))
+    ):
+        device.hung_since = device.hung_since or reading.at
+        return
+    device.hung_since = None
+    if device.reason is Reason.IDLE:
+        device.resting_watts = min(watts, device.resting_watts or watts)
+    elif activity(reading) >= _REAL_WORK:
+        device.working_watts = watts if working is None else 0.7 * working + 0.3 * watts

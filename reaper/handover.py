@@ -1,0 +1,44 @@
+"""What a new leader takes over from the pods' conditions."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from bailiff.policy.model import Telemetry
+from bailiff.times import parse_instant
+from reaper import conditions
+from reaper.evidence.clock import Clock
+from reaper.evidence.ledger import Ledger
+from reaper.plan import Notice
+from reaper.reasons import Reason
+from reaper.reporter import Reporter
+from reaper.workloads import Workload
+
+
+def take_over(
+    workloads: Iterable[Workload], last_sweep: str, ledger: Ledger, reporter: Reporter, settings: Telemetry, now: float
+) -> None:
+    """Idle time already seen is kept if the last whole sweep was within maxGap. The time since then earns nothing."""
+    through = 0.0
+    with suppress(ValueError):
+        through = parse_instant(last_sweep)
+    recent = 0 <= now - through <= settings.max_gap
+    for workload in workloads:
+        notices = []
+        for member in workload.members:
+            holder, found = member.holder, conditions.read(member.holder.pod)
+            posted = reporter.posted[holder.uid] = found[0] if found else None
+            notices.append(
+                Notice(posted.terms, posted.deadline) if posted and posted.terms and posted.deadline else None
+            )
+            if posted and posted.since and recent and holder.started and holder.started <= through:
+                # The condition may lag its clock by the tolerance.
+                since = min(posted.since + conditions.tolerance(settings), through)
+                grace_from = min(holder.started, since - member.idle.startup_grace)
+                ledger.clocks[holder.uid] = Clock(
+                    Reason.IDLE, "", now, since, through, broken=True, grace_from=grace_from, last_start=holder.started
+                )
+            elif posted and posted.distrust:
+                ledger.clocks[holder.uid] = Clock(Reason.NO_TELEMETRY, "", now, distrust=posted.distrust)
+        # One that no clock supports is inherited too, so that it gets withdrawn.
+        if given := [notice for notice in notices if notice]:
+            reporter.notices[workload.uid] = max(given, key=lambda notice: notice.deadline)

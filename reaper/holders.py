@@ -1,0 +1,96 @@
+"""Holders: the bound, unfinished pods that have GPUs."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bailiff import names
+from bailiff.gpus import stacks as s
+from bailiff.gpus.claims import Objects, allocated_devices
+from bailiff.gpus.demand import Ask, Card, Demand, pod_demand
+from bailiff.gpus.nodes import GpuNode
+from bailiff.gpus.stacks import Stack
+from bailiff.kube.objects import Container, Pod, Resources
+from bailiff.policy.model import Requests
+
+MIRROR = "kubernetes.io/config.mirror"
+_ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
+NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
+
+
+class Holder(NamedTuple):
+    pod: Pod
+    node: GpuNode
+    demand: Demand
+    claimed: frozenset[str] = frozenset()  # DRA devices
+    started: float | None = None  # the latest start of a main container, once all have started
+    gpu_containers: int = 1
+    mislabelled: str = ""  # why the exporter's pod labels cannot be trusted for it
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid
+
+
+def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> Holder | None:
+    if not pod.spec.node_name or pod.finished:
+        return None
+    claimed = allocated_devices(pod, claims) if pod.spec.resource_claims else frozenset()
+    demand = demand_on(node, pod, requests, Ask(Stack.DRA, len(claimed), len(claimed)) if claimed else None)
+    if not demand.stacks:
+        return None
+    containers = pod.spec.containers + pod.spec.init_containers
+    mislabelled = ""
+    if node.sharing == "mps" or (requests.sharing == "mps" and node.sharing == "none"):
+        mislabelled = "under MPS the exporter can name the wrong GPU"
+    elif Stack.KAI not in demand.stacks and any(
+        s.exposes_devices(c) or c.security_context.privileged for c in containers
+    ):
+        mislabelled = f"a container is privileged or sets {s.VISIBLE_DEVICES}, so it can use any GPU of its node"
+    gpu_containers = sum(bool(s.container_amounts(c, requests.extra_resources)) for c in pod.spec.containers)
+    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled)
+
+
+def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:
+    """`nvidia.com/gpu` means what the node's own plugin makes of it."""
+    if node.sharing in ("hami", "time-slicing", "mps"):
+        requests = replace(requests, sharing=node.sharing)
+    return pod_demand(pod.metadata.annotations, pod.spec, requests, node.card, claimed)
+
+
+def _started(pod: Pod) -> float | None:
+    sidecars = {container.name for container in pod.spec.init_containers if container.is_sidecar}
+    if any(not status.state.terminated for status in pod.status.init_container_statuses if status.name not in sidecars):
+        return None
+    starts = []
+    for status in pod.status.container_statuses:
+        phase = status.state.running or status.state.terminated or status.last_state.terminated
+        if not phase or not phase.started_at:
+            return None
+        starts.append(phase.started_at.timestamp())
+    return max(starts, default=None)
+
+
+def slim_pod(pod: Pod) -> Pod:
+    """Only what the reaper reads, since it keeps every GPU pod in memory."""
+
+    def container(old: Container) -> Container:
+        limits = {name: value for name, value in old.resources.limits.items() if "/" in name}
+        env = tuple(variable for variable in old.env if variable.name == s.VISIBLE_DEVICES)
+        return replace(old, resources=Resources(limits), env=env)
+
+    annotations = {
+        k: v for k, v in pod.metadata.annotations.items() if k in _ANNOTATIONS or k.startswith("gpu-bailiff/")
+    }
+    spec = replace(
+        pod.spec,
+        containers=tuple(map(container, pod.spec.containers)),
+        init_containers=tuple(map(container, pod.spec.init_containers)),
+    )
+    if spec.node_name:
+        spec = replace(spec, affinity={}, tolerations=(), node_selector={})
+    conditions = tuple(
+        c for c in pod.status.conditions if c.type == names.IDLE_CONDITION or c.reason == "Unschedulable"
+    )
+    metadata = replace(pod.metadata, annotations=annotations)
+    return Pod(metadata, spec, replace(pod.status, conditions=conditions))

@@ -1,0 +1,105 @@
+"""The reaper's watches, and the holders and workloads in them."""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import Iterable
+from typing import Any
+
+from bailiff import names
+from bailiff.gpus.demand import may_hold_gpus
+from bailiff.gpus.nodes import GpuNode, describe, slim_node
+from bailiff.kube import resources
+from bailiff.kube.client import Kube
+from bailiff.kube.objects import Data, Node, Object, Pod, Unstructured
+from bailiff.kube.watch import Cache, named
+from bailiff.policy.live import LivePolicy
+from bailiff.policy.model import Policy
+from reaper.holders import NO_GPUS, Holder, holder_of, slim_pod
+from reaper.owners.chain import pod_link
+from reaper.owners.kinds import known_kinds
+from reaper.owners.lookup import CachedOwners
+from reaper.telemetry.targets import Target, find_targets, may_be_exporter
+from reaper.workloads import Workload, group
+
+
+class Inventory:
+    def __init__(self, kube: Kube) -> None:
+        self.policy = LivePolicy(kube)
+        self.pods = Cache(kube, resources.PODS.path(), Pod, params=resources.UNFINISHED, keep=self._keep_pod)
+        self.namespaces = Cache(kube, resources.NAMESPACES.path(), Object)
+        self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node)
+        self._claims = Cache(kube, resources.RESOURCE_CLAIMS.path(), Unstructured, optional=True)
+        self._secret = Cache(
+            kube, resources.SECRETS.path(names.NAMESPACE), Data, params=named(names.CREDENTIALS_SECRET)
+        )
+        self._caches: list[Cache[Any]] = [self.pods, self.namespaces, self._nodes, self._claims, self._secret]
+        self._owners = CachedOwners(kube)
+        self._sieve = self._derived_under = self.policy.current
+        self._holders: dict[str, Holder] = {}
+        self.nodes: dict[str, tuple[Node, GpuNode]] = {}
+
+    async def run(self) -> None:
+        async def after_the_policy() -> None:
+            await self.policy.cache.listed.wait()
+            self._sieve = self.policy.current
+            await asyncio.gather(*(cache.run() for cache in self._caches))
+
+        try:
+            await asyncio.gather(self.policy.run(), after_the_policy())
+        finally:
+            self._owners.close()
+
+    @property
+    def in_sync(self) -> bool:
+        """Also starts a new list of pods, if the policy now cares about others."""
+        old, new = self._sieve, self.policy.current
+        if old is not new:
+            self._sieve = new
+            if _pods_wanted(old) != _pods_wanted(new):
+                self.pods.relist()
+        return self.policy.cache.in_sync and all(cache.in_sync for cache in self._caches)
+
+    def credentials(self) -> dict[str, str]:
+        secret = self._secret.items.get((names.NAMESPACE, names.CREDENTIALS_SECRET), Data())
+        return {key: b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
+
+    def targets(self, policy: Policy) -> list[Target]:
+        return list(find_targets(self.pods.items.values(), self._nodes.items.values(), policy.telemetry))
+
+    async def workloads(self, policy: Policy) -> list[Workload]:
+        if policy is not self._derived_under:
+            self._derived_under, self.nodes, self._holders = policy, {}, {}
+        self.nodes = {
+            name: known
+            if (known := self.nodes.get(name)) and known[0] == node
+            else (node, describe(node, policy.requests))
+            for (_, name), node in self._nodes.items.items()
+        }
+        holders = self.holders(self.pods.items.values(), policy)
+        self._holders = {holder.uid: holder for holder in holders}
+        chains = await self._owners.chains(
+            [pod_link(holder.pod.metadata) for holder in holders], known_kinds(policy.owners)
+        )
+        return group(zip(holders, chains, strict=True), policy, self.namespaces.items)
+
+    def holders(self, pods: Iterable[Pod], policy: Policy) -> list[Holder]:
+        found = []
+        for pod in pods:
+            node = self.nodes[pod.spec.node_name][1] if pod.spec.node_name in self.nodes else NO_GPUS
+            holder = self._holders.get(pod.metadata.uid)
+            if not holder or holder.pod is not pod or holder.node is not node or pod.spec.resource_claims:
+                holder = holder_of(pod, node, policy.requests, self._claims.items)
+            if holder:
+                found.append(holder)
+        return found
+
+    def _keep_pod(self, pod: Pod) -> Pod | None:
+        policy = self._sieve
+        wanted = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
+        return slim_pod(pod) if wanted or may_be_exporter(pod, policy.telemetry) else None
+
+
+def _pods_wanted(policy: Policy) -> object:
+    telemetry = policy.telemetry
+    selectors = (telemetry.exporter.selectors, telemetry.vcuda.selectors, telemetry.vgpu.selectors)
+    return policy.requests.extra_resources, telemetry.exporter.namespaces, selectors

@@ -1,0 +1,68 @@
+"""The reaper process."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+import aiohttp
+import structlog
+
+from bailiff import names
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.lease import Lease
+from bailiff.probes import serve_probes
+from bailiff.service import stop_signal, until_first_ends
+from reaper import metrics
+from reaper.inventory import Inventory
+from reaper.notices import Notifier
+from reaper.sweeper import Sweeper
+
+log = structlog.get_logger()
+
+_STALLED_AFTER = 600.0  # beyond the interval
+
+
+async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float) -> None:
+    stop = stop_signal()
+    inventory, lease = Inventory(kube), Lease(kube, names.REAPER, lease_duration)
+    turned_at = time.monotonic()
+
+    async def loop(session: aiohttp.ClientSession) -> NoReturn:
+        nonlocal turned_at
+        notifier = Notifier(session, inventory.credentials)
+        sweeper: Sweeper | None = None
+        while True:
+            turned_at = time.monotonic()
+            inventory.policy.changed.clear()
+            metrics.LEADER.set(lease.held)
+            if not inventory.in_sync or not lease.held:
+                metrics.GPUS.clear()
+                metrics.WORKLOADS.clear()
+                await asyncio.sleep(0.2)
+                continue
+            if sweeper and sweeper.clock_jumped:
+                log.warning("the clock jumped, so every idle clock starts again")
+                lease.note = ""
+            if sweeper is None or sweeper.outlived:
+                log.info("leading", identity=lease.identity)
+                sweeper = Sweeper(kube, session, inventory, lease, notifier)
+            try:
+                await sweeper.sweep()
+            except ApiError as error:
+                log.warning("sweep cut short", cause=str(error))
+            with suppress(TimeoutError):
+                rest = inventory.policy.current.telemetry.interval - (time.monotonic() - turned_at)
+                await asyncio.wait_for(inventory.policy.changed.wait(), max(rest, 0.01))
+
+    def healthy() -> bool:
+        return time.monotonic() - turned_at < _STALLED_AFTER + inventory.policy.current.telemetry.interval
+
+    # One connection to each exporter, kept open, would hold a thousand sockets for a request every half minute.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    async with (
+        aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
+        serve_probes(host, metrics_port, ready=lambda: inventory.in_sync, healthy=healthy),
+    ):
+        await until_first_ends(loop(session), inventory.run(), lease.run(), stop.wait())
+        await lease.release()

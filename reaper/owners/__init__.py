@@ -1,0 +1,1 @@
+"""Owner chains, and how each kind of workload is released and restored."""

@@ -1,0 +1,65 @@
+"""Follows a pod's controller references to the top. Users can write any reference, so each link is checked."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from bailiff.kube.objects import Meta, OwnerReference, Unstructured
+from bailiff.kube.selectors import selects
+from reaper.owners.kinds import POD, Kind, Kinds
+
+_MAX_DEPTH = 12
+
+
+class Unavailable(Enum):
+    GONE = auto()
+    UNREADABLE = auto()  # no rights, or no answer
+
+
+class Link(NamedTuple):
+    kind: Kind | None  # None for an owner that we do not know or cannot read; its reference is all we have
+    item: Unstructured
+
+    @property
+    def name(self) -> str:
+        return f"{self.item.kind}/{self.item.metadata.name}"
+
+
+Chain = tuple[Link, ...]  # the pod first
+Find = Callable[[Kind, str, OwnerReference], Unstructured | Unavailable]
+
+
+def pod_link(pod: Meta) -> Link:
+    return Link(POD, Unstructured(pod, "v1", "Pod"))
+
+
+def chain_of(start: Link, kinds: Kinds, find: Find) -> Chain:
+    links, namespace = [start], start.item.metadata.namespace
+    while (reference := links[-1].item.metadata.controller) is not None:
+        child = links[-1].item
+        kind = kinds.get((reference.api_version.rpartition("/")[0], reference.kind))
+        owner = find(kind, namespace, reference) if kind and len(links) < _MAX_DEPTH else Unavailable.UNREADABLE
+        if owner is Unavailable.UNREADABLE:
+            stub = Unstructured(Meta(reference.name, namespace, reference.uid), reference.api_version, reference.kind)
+            return (*links, Link(None, stub))
+        if not kind or isinstance(owner, Unavailable) or not _owns(kind, owner, reference, child):
+            break
+        if any(link.item.metadata.uid == reference.uid for link in links):
+            break
+        links.append(Link(kind, owner))
+    return tuple(links)
+
+
+def _owns(kind: Kind, owner: Unstructured, reference: OwnerReference, child: Unstructured) -> bool:
+    selector = owner.spec.get("selector")
+    return (
+        owner.metadata.uid == reference.uid
+        and child.kind in kind.makes
+        and (not isinstance(selector, dict) or selects(selector, child.metadata.labels))
+    )
+
+
+def workload_of(chain: Chain) -> Link:
+    """The top, except that each of a CronJob's Jobs is a workload of its own."""
+    top = chain[-1]
+    return chain[-2] if top.kind and top.item.kind == "CronJob" and chain[1:] else top

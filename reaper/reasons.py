@@ -1,0 +1,47 @@
+"""The one list of reasons. It feeds pod conditions, Events, logs, metrics and `explain`."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    BUSY = "Busy"
+    IDLE = "Idle"
+    STARTING = "Starting"
+
+    # Why it is not known whether a holder works.
+    NEVER_STARTED = "NeverStarted"
+    NO_TELEMETRY = "NoTelemetry"
+    UNATTRIBUTED = "Unattributed"
+    SHARED_DEVICE = "SharedDevice"
+    INVALID_READING = "InvalidReading"
+    FROZEN = "Frozen"
+    SIGNAL_LOST = "SignalLost"
+    CONTRADICTION = "Contradiction"
+
+    # Why an idle holder is not even warned.
+    MEMBER_ACTIVE = "MemberActive"
+    EXEMPT = "Exempt"
+    NO_TIMEOUT = "NoTimeout"
+    UNSUPPORTED_OWNER = "UnsupportedOwner"
+    UNSAFE_RELEASE = "UnsafeRelease"
+    MASS_IDLE_HOLD = "MassIdleHold"
+    STATE_TOO_NEW = "StateTooNew"
+    BACKED_OFF = "BackedOff"
+    NOT_FREED = "NotFreed"
+
+    WARNED = "Warned"
+    WOULD_WARN = "WouldWarn"
+
+    # What holds a reclaim back after its deadline.
+    NOT_CONTENDED = "NotContended"
+    DISRUPTION_BUDGET = "DisruptionBudget"
+    RECLAIM_BUDGET = "ReclaimBudget"
+    REFUSED = "Refused"
+
+    WOULD_RECLAIM = "WouldReclaim"
+    RECLAIMED = "Reclaimed"
+
+
+def state_of(reason: str) -> str:
+    """busy, idle, starting or unknown, for the reason of a holder's own evidence."""
+    return reason.lower() if reason in (Reason.BUSY, Reason.IDLE, Reason.STARTING) else "unknown"

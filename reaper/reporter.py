@@ -1,0 +1,194 @@
+"""Tells people: pod conditions, Events, notices and the log."""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection
+
+import structlog
+
+from bailiff.kube.client import STRATEGIC, ApiError, Kube
+from bailiff.kube.events import record_event
+from bailiff.kube.objects import Json
+from bailiff.kube.resources import PODS
+from bailiff.policy.model import NoticeKind, Policy
+from bailiff.times import format_instant
+from reaper import conditions, wording
+from reaper.conditions import Posted
+from reaper.evidence.ledger import Ledger
+from reaper.notices import Notifier
+from reaper.plan import Notice, Step, Verdict, notice_period, terms_of
+from reaper.reasons import Reason
+from reaper.workloads import Member, Workload
+
+log = structlog.get_logger()
+
+_AT_ONCE = 8
+_MAX_LOGGED = 16  # pods of one workload
+_WORTH_AN_EVENT = frozenset(
+    {
+        Reason.NEVER_STARTED,
+        Reason.UNSUPPORTED_OWNER,
+        Reason.UNSAFE_RELEASE,
+        Reason.BACKED_OFF,
+        Reason.NOT_FREED,
+        Reason.DISRUPTION_BUDGET,
+        Reason.RECLAIM_BUDGET,
+        Reason.REFUSED,
+        Reason.WOULD_RECLAIM,
+    }
+)
+
+
+class Reporter:
+    def __init__(self, kube: Kube, notifier: Notifier, ledger: Ledger) -> None:
+        self.notices: dict[str, Notice] = {}  # by workload UID
+        self.posted: dict[str, Posted | None] = {}  # by pod UID; the watch lags behind our own writes
+        self._kube, self._notifier, self._ledger = kube, notifier, ledger
+        self._withdrawn: dict[str, Notice] = {}
+        self._remarks: dict[tuple[str, str], str] = {}
+
+    async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
+        """Returns whether every condition that claims more idleness than there is has been corrected."""
+        now, urgent, other = time.time(), [], []
+        for workload, verdict in verdicts:
+            if verdict.step is Step.WITHDRAW:  # it counts no more, even if saying so has to wait
+                self._withdrawn[workload.uid] = self.notices.pop(workload.uid)
+            changes = self._changes(workload, verdict, self.notices.get(workload.uid), policy, now)
+            if workload.uid in self._withdrawn or any(self._claims_idle(member) for member, _ in changes):
+                urgent.append((workload, verdict))
+            elif changes or verdict.step is Step.WARN:
+                other.append((workload, verdict))
+        other.sort(key=lambda pair: pair[1].step is Step.WARN)
+        queue = other + urgent  # taken from the end
+        unwritten = {workload.uid for workload, _ in urgent}
+        give_up = time.monotonic() + max(5, policy.telemetry.interval / 2)  # the rest waits for the next sweep
+
+        async def work() -> None:
+            while queue and time.monotonic() < give_up:
+                workload, verdict = queue.pop()
+                if await self._publish(workload, verdict, policy):
+                    unwritten.discard(workload.uid)
+
+        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        return not unwritten
+
+    async def announce(
+        self, event: NoticeKind, workload: Workload, verdict: Verdict, message: str, policy: Policy
+    ) -> bool:
+        """Returns whether the workload's Event was stored."""
+        reason = {"warning": "GPUIdle", "withdrawal": "GPUIdleWithdrawn", "reclaim": "GPUReclaimed"}[event]
+        stored = await self._event(workload, reason, message, warning=event != "withdrawal")
+        if stored or event != "warning":  # a warning is tried again
+            self._notifier.send(policy.notify, event, workload, verdict, message)
+        return stored
+
+    async def remark(self, workload: Workload, reason: str, message: str) -> None:
+        """One Event for as long as the message stays the same."""
+        if self._remarks.get((workload.uid, reason)) != message:
+            self._remarks[workload.uid, reason] = message
+            log.warning("remark", **self.describe(workload), reason=reason, message=message)
+            await self._event(workload, reason, message)
+
+    def describe(self, workload: Workload) -> Json:
+        """For a log line: the workload, and the evidence on each of its holders."""
+        evidence = {}
+        for member in workload.members[:_MAX_LOGGED]:
+            clock, pod = self._ledger.clocks[member.holder.uid], member.holder.pod
+            node = self._ledger.nodes.get(pod.spec.node_name)
+            devices = [d for d in node.devices if not clock.own or d.reading.device in clock.own] if node else []
+            evidence[pod.metadata.name] = {
+                "reason": clock.reason,
+                "detail": clock.detail,
+                "idle_since": clock.idle_since and format_instant(clock.idle_since),
+                "readings": {device.reading.device: device.reading.values for device in devices},
+            }
+        names = {"namespace": workload.meta.namespace, "workload": workload.top.name}
+        return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
+
+    def keep_only(self, workloads: Collection[str], pods: Collection[str]) -> None:
+        self.notices = {uid: notice for uid, notice in self.notices.items() if uid in workloads}
+        self.posted = {uid: posted for uid, posted in self.posted.items() if uid in pods}
+        self._withdrawn = {uid: notice for uid, notice in self._withdrawn.items() if uid in workloads}
+        self._remarks = {key: message for key, message in self._remarks.items() if key[0] in workloads}
+
+    def _claims_idle(self, member: Member) -> bool:
+        posted = self.posted.get(member.holder.uid)
+        return posted is not None and posted.since is not None
+
+    def _changes(
+        self, workload: Workload, verdict: Verdict, notice: Notice | None, policy: Policy, now: float
+    ) -> list[tuple[Member, Posted]]:
+        changes = []
+        for member in workload.members:
+            uid = member.holder.uid
+            current = self.posted.get(uid)
+            wanted = conditions.wanted(
+                member, self._ledger.clocks[uid], verdict, notice, current, policy.telemetry, now
+            )
+            if wanted and not (current and current.says_the_same(wanted, conditions.tolerance(policy.telemetry))):
+                changes.append((member, wanted))
+        return changes
+
+    async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy) -> bool:
+        notice = self.notices.get(workload.uid)
+        if (withdrawn := self._withdrawn.pop(workload.uid, None)) and not withdrawn.terms.endswith("-observed"):
+            await self.announce("withdrawal", workload, verdict, wording.withdrawal(workload, verdict), policy)
+        if verdict.step is Step.WARN:
+            # The notice period runs from the Event. The condition, which a new leader believes, comes after it.
+            deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload)))
+            verdict, notice = verdict._replace(deadline=deadline), Notice(terms_of(workload), deadline)
+            message = wording.outlook(workload, verdict)
+            if not workload.enforced:
+                await self._event(workload, "GPUIdle", message, warning=False)
+            elif not await self.announce("warning", workload, verdict, message, policy):
+                return False
+            notice = self.notices[workload.uid] = notice._replace(
+                deadline=max(deadline, time.time() + notice_period(workload))
+            )
+        changes = self._changes(workload, verdict, notice, policy, time.time())
+        deadline_text = verdict.deadline and format_instant(verdict.deadline)
+        step = verdict.step.name.lower()
+        log.info(
+            "decision",
+            **self.describe(workload),
+            step=step,
+            reason=verdict.reason,
+            detail=verdict.detail,
+            deadline=deadline_text,
+        )
+        written = [await self._post(workload, member, verdict, posted) for member, posted in changes]
+        if verdict.reason in _WORTH_AN_EVENT and any(written):
+            idle = verdict.idle_since is not None
+            message = (
+                wording.outlook(workload, verdict) if idle else f"Pod {verdict.detail} holds GPUs but has not started."
+            )
+            await self.remark(workload, f"GPU{verdict.reason}", message)
+        return all(written)
+
+    async def _post(self, workload: Workload, member: Member, verdict: Verdict, posted: Posted) -> bool:
+        meta = member.holder.pod.metadata
+        condition = conditions.render(posted, workload, member, verdict, time.time())
+        # Strategic, because a plain merge would replace the list and erase Ready.
+        patch = {"metadata": {"uid": meta.uid}, "status": {"conditions": [condition]}}
+        try:
+            await self._kube.patch(PODS.path(meta.namespace, meta.name, "status"), patch, STRATEGIC)
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("condition not written", namespace=meta.namespace, pod=meta.name, cause=str(error))
+                return False
+        self.posted[meta.uid] = posted
+        return True
+
+    async def _event(self, workload: Workload, reason: str, message: str, *, warning: bool = True) -> bool:
+        """On the workload, and on a few of its pods, which is where people look first."""
+        top = workload.top.item
+        stored = await record_event(
+            self._kube, top.api_version, top.kind, top.metadata, reason, message, warning=warning
+        )
+        for member in workload.members[:_MAX_LOGGED] if stored else ():
+            if member.holder.uid != workload.uid:
+                await record_event(
+                    self._kube, "v1", "Pod", member.holder.pod.metadata, reason, message, warning=warning
+                )
+        return stored

@@ -1,0 +1,229 @@
+"""One leader's sweeps: observe, decide, tell, reclaim."""
+
+import time
+from collections.abc import Callable
+
+import aiohttp
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from bailiff import names
+from bailiff.kube.client import Kube
+from bailiff.kube.events import record_event
+from bailiff.kube.lease import Lease
+from bailiff.kube.objects import Meta
+from bailiff.policy.model import Policy
+from bailiff.times import format_instant
+from reaper import contention, mass_idle, metrics, summary, wording
+from reaper.evidence.clock import freshness
+from reaper.evidence.ledger import Ledger
+from reaper.followup import FollowUp, name_of
+from reaper.gate import Gate
+from reaper.handover import take_over
+from reaper.inventory import Inventory
+from reaper.keep_until import KeepUntil
+from reaper.notices import Notifier
+from reaper.observer import Observer
+from reaper.owners.methods import Obstacle
+from reaper.plan import Step, Verdict, decide
+from reaper.reasons import Reason
+from reaper.reporter import Reporter
+from reaper.state import MAX_KEEP_UNTILS, StateStore
+from reaper.workloads import Workload
+
+log = structlog.get_logger()
+
+_ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
+_RETRY_SWEEPS = 4
+_MAX_CLOCK_JUMP = 2.0
+_NOT_CONTENDED = Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs")
+
+
+class Sweeper:
+    """Lives for one term of leadership, and only while the wall clock runs evenly."""
+
+    def __init__(
+        self, kube: Kube, session: aiohttp.ClientSession, inventory: Inventory, lease: Lease, notifier: Notifier
+    ) -> None:
+        self._kube, self._inventory, self._lease = kube, inventory, lease
+        self._term, self._clock_offset = lease.term, time.time() - time.monotonic()
+        self._ledger, self._store = Ledger(), StateStore(kube)
+        self._observer = Observer(session, inventory, self._ledger)
+        self._reporter = Reporter(kube, notifier, self._ledger)
+        self._follow_up = FollowUp(kube, self._store)
+        self._gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
+        self._held: dict[str, tuple[Obstacle, int]] = {}  # what the gate last said of a workload, and in which sweep
+        self._sweeps = 0
+        self._swept_at: float | None = None
+
+    @property
+    def clock_jumped(self) -> bool:
+        return abs(time.time() - time.monotonic() - self._clock_offset) > _MAX_CLOCK_JUMP
+
+    @property
+    def outlived(self) -> bool:
+        return self._term != self._lease.term or self.clock_jumped
+
+    def _may_act(self) -> bool:
+        return self._lease.held and not self.outlived and self._inventory.in_sync
+
+    async def sweep(self) -> None:
+        """Raises ApiError."""
+        policy, ledger, reporter = self._inventory.policy.current, self._ledger, self._reporter
+        workloads = await self._inventory.workloads(policy)
+        if self._swept_at is None:
+            # Without the state, a hold or a spent budget may have been lost, so every clock starts again.
+            last_sweep = self._lease.note if await self._store.load(self._lease.identity) else ""
+            take_over(workloads, last_sweep, ledger, reporter, policy.telemetry, time.time())
+            self._swept_at = time.time()
+        else:
+            await self._store.refresh()
+        pods = {member.holder.uid: member.holder for workload in workloads for member in workload.members}
+        nodes = {holder.pod.spec.node_name for holder in pods.values()}
+        nodes |= {name for name, (_, gpus) in self._inventory.nodes.items() if gpus.capacity}
+        ledger.keep_only(pods, nodes)
+        reporter.keep_only({workload.uid for workload in workloads}, pods)
+        for workload in await self._follow_up.run(workloads, pods, time.time()):
+            ledger.restart(member.holder.uid for member in workload.members)
+            reporter.notices.pop(workload.uid, None)
+        now = await self._observer.observe(workloads, nodes, policy)
+        if not self._may_act():
+            return
+
+        await self._watch_for_outages(workloads, policy, now)
+        keep_until = KeepUntil(self._store.state.keep_until_seen, now)
+        judge = self._judge(keep_until, policy, now)
+        verdicts = {workload.uid: judge(workload, now) for workload in workloads}
+        self._store.state = replace(
+            self._store.state, keep_until_seen=dict(sorted(keep_until.capped.items())[:MAX_KEEP_UNTILS])
+        )
+        await self._reclaim(workloads, verdicts, judge, policy)
+        live = [w for w in workloads if verdicts[w.uid].reason is not Reason.RECLAIMED and not _terminating(w)]
+        if not self._may_act():
+            return
+        corrected = await reporter.publish([(workload, verdicts[workload.uid]) for workload in live], policy)
+        # A new leader believes the conditions up to this time, so it is noted only once none of them is stale.
+        evidenced = [clock.through for clock in ledger.clocks.values() if clock.idle_since is not None]
+        self._lease.note = format_instant(min(evidenced, default=now)) if corrected else ""
+        await self._remark(workloads, verdicts, keep_until)
+
+        due = self._sweeps % summary.EVERY_SWEEPS == 1  # after one sweep, no device has shown life yet
+        await self._store.save(
+            msgspec.json.encode(summary.summarize(ledger, policy.telemetry.interval, now)) if due else None
+        )
+        elapsed = min(max(0, now - self._swept_at), freshness(policy.telemetry))
+        metrics.count_fleet(workloads, ledger.clocks, (verdict.reason for verdict in verdicts.values()), elapsed)
+        self._sweeps, self._swept_at = self._sweeps + 1, now
+        metrics.SWEEPS.inc()
+        metrics.LAST_SWEEP.set(now)
+
+    def _judge(self, keep_until: KeepUntil, policy: Policy, now: float) -> Callable[[Workload, float], Verdict]:
+        everyone = None
+        if self._store.too_new:
+            everyone = Obstacle(Reason.STATE_TOO_NEW, self._store.too_new)
+        elif hold := self._store.state.hold:
+            detail = (
+                f"most busy workloads went quiet together at {wording.moment(hold.since)}, so every reclaim is held"
+            )
+            everyone = Obstacle(Reason.MASS_IDLE_HOLD, detail)
+        holds = self._follow_up.holds(now)
+
+        def judge(workload: Workload, at: float) -> Verdict:
+            hold = (holds.get(name_of(workload)) if holds else None) or everyone
+            notice = self._reporter.notices.get(workload.uid)
+            return decide(workload, self._ledger.clocks, notice, hold, keep_until.of(workload), policy.telemetry, at)
+
+        return judge
+
+    async def _watch_for_outages(self, workloads: list[Workload], policy: Policy, now: float) -> None:
+        state = self._store.state
+        if self._store.lift_asked:
+            state = replace(state, hold=None, lifted_at=now)
+        fleet = mass_idle.activities(workloads, self._ledger.clocks)
+        hold = mass_idle.next_hold(state.hold, fleet, state.lifted_at, policy, now)
+        if bool(hold) != bool(self._store.state.hold):
+            message = "The hold on reclaims is over."
+            if hold:
+                message = (
+                    f"{len(hold.quiet)} of {hold.busy} busy workloads went quiet together. Nothing is reclaimed until "
+                    "they recover, or an admin runs: gpu-bailiff lift-hold"
+                )
+            log.warning("mass-idle hold", held=bool(hold), message=message)
+            about = Meta(names.STATE_CONFIGMAP, names.NAMESPACE)
+            await record_event(self._kube, "v1", "ConfigMap", about, "MassIdleHold", message, warning=bool(hold))
+        self._store.state = replace(state, hold=hold)
+        metrics.HOLD.set(bool(hold))
+
+    async def _reclaim(
+        self,
+        workloads: list[Workload],
+        verdicts: dict[str, Verdict],
+        judge: Callable[[Workload, float], Verdict],
+        policy: Policy,
+    ) -> None:
+        """Takes due workloads to the gate, and puts what it says into `verdicts`."""
+        due = [w for w in workloads if verdicts[w.uid].step is Step.RECLAIM and not _terminating(w)]
+        due.sort(key=lambda workload: verdicts[workload.uid].idle_since or 0)
+        self._held = {uid: held for uid, held in self._held.items() if uid in verdicts and _warned(verdicts[uid])}
+        ready = [workload for workload in due if self._may_try(workload)]
+        unneeded = self._unneeded(ready, workloads, verdicts, policy)
+        for uid in unneeded:
+            self._held[uid] = (_NOT_CONTENDED, -_RETRY_SWEEPS)
+        # Those never tried go first, so that some that are held for good cannot keep the rest waiting.
+        ready = sorted(
+            (w for w in ready if w.uid not in unneeded),
+            key=lambda w: (not w.enforced, self._held.get(w.uid, (0, -_RETRY_SWEEPS))[1]),
+        )
+        for workload in ready[:_ATTEMPTS_PER_SWEEP]:
+            if self._may_act() and (obstacle := await self._gate.attempt(workload, policy, judge)):
+                self._held[workload.uid] = (obstacle, self._sweeps)
+                if obstacle.reason is Reason.RECLAIMED:
+                    del self._reporter.notices[workload.uid]
+            else:
+                verdicts[workload.uid] = judge(workload, time.time())
+        for uid, (obstacle, _) in self._held.items():
+            if _warned(verdicts[uid]):
+                verdicts[uid] = verdicts[uid]._replace(reason=obstacle.reason, detail=obstacle.detail)
+
+    def _may_try(self, workload: Workload) -> bool:
+        if workload.uid not in self._held:
+            return True
+        obstacle, sweep = self._held[workload.uid]
+        if obstacle.reason is Reason.WOULD_RECLAIM:
+            return workload.enforced  # saying it once is enough
+        return self._sweeps - sweep >= _RETRY_SWEEPS
+
+    def _unneeded(
+        self, ready: list[Workload], workloads: list[Workload], verdicts: dict[str, Verdict], policy: Policy
+    ) -> set[str]:
+        candidates = [workload for workload in ready if workload.only_if_contended]
+        waiting = (
+            [pod for pod in self._inventory.pods.items.values() if contention.is_waiting(pod)] if candidates else []
+        )
+        if not waiting:
+            return {workload.uid for workload in candidates}
+        leaving = {w.uid for w in ready if w.enforced and not w.only_if_contended}
+        leaving |= {uid for uid, verdict in verdicts.items() if verdict.reason is Reason.RECLAIMED}
+        candidates.sort(key=lambda workload: not workload.enforced)
+        needed = contention.needed(waiting, candidates, workloads, leaving, self._inventory.nodes, policy.requests)
+        return {workload.uid for workload in candidates} - needed
+
+    async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
+        for workload in workloads:
+            faults = [member.timeout.fault for member in workload.members if member.timeout.fault]
+            if fault := keep_until.faults.get(workload.uid) or next(iter(faults), ""):
+                await self._reporter.remark(workload, "GPUOverrideUnreadable", fault)
+            if any(self._ledger.clocks[member.holder.uid].hung for member in workload.members):
+                message = "Its GPUs show full utilisation but hardly any work: it may hang. It will not be reclaimed."
+                await self._reporter.remark(workload, "GPUSuspectedHang", message)
+            if (verdict := verdicts[workload.uid]).reason is Reason.NOT_FREED:
+                await self._reporter.remark(workload, "GPUNotFreed", wording.outlook(workload, verdict))
+
+
+def _terminating(workload: Workload) -> bool:
+    return all(member.holder.pod.metadata.deletion_timestamp for member in workload.members)
+
+
+def _warned(verdict: Verdict) -> bool:
+    return verdict.reason in (Reason.WARNED, Reason.WOULD_WARN) and verdict.step is not Step.WARN

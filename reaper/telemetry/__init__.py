@@ -1,0 +1,1 @@
+"""Where readings come from, a file per source."""

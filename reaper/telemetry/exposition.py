@@ -1,0 +1,55 @@
+"""Parses an exporter's page. prometheus_client's parser would take most of a sweep on a large fleet."""
+
+import re
+
+from reaper.telemetry.readings import Reading
+from reaper.telemetry.series import METRICS, Assembler, Row, add_value, read_labels
+
+MAX_SERIES = 2000  # distinct label sets on one page
+
+_METRICS = {name.encode(): metric for name, metric in METRICS.items()}
+_LABEL = re.compile(r'\s*+(\w++)\s*+=\s*+"((?:[^"\\]++|\\.)*+)"\s*+(?:,|$)')
+
+
+class PageParser:
+    """For one exporter. A device's label text is the same on every line and in every sweep, so it is parsed once."""
+
+    def __init__(self, node: str, *, per_container: bool) -> None:
+        self._node, self._per_container = node, per_container
+        self._rows: dict[bytes, Row | None] = {}
+
+    def parse(self, page: bytes, at: float) -> list[Reading]:
+        """Raises ValueError. A line that cannot be read may be the one that shows work, so it spoils the page."""
+        if not page.endswith(b"\n"):
+            raise ValueError("the page is cut short" if page else "the page is empty")
+        assembler = Assembler()
+        rows: dict[bytes, Row | None] = {}
+        readings: dict[bytes, Reading | None] = {}
+        for line in page.split(b"\n"):
+            metric = _METRICS.get(line[: line.find(b"{")])
+            if metric is None or metric.per_container != self._per_container:
+                continue
+            labels, _, rest = line.partition(b"{")[2].rpartition(b"}")
+            if labels not in readings:
+                if len(readings) >= MAX_SERIES:
+                    raise ValueError(f"the page has more than {MAX_SERIES} label sets")
+                row = rows[labels] = self._rows.get(labels) or self._row(labels)
+                readings[labels] = assembler.reading(self._node, row, at) if row else None
+            if reading := readings[labels]:
+                try:
+                    add_value(reading, metric, float(rest.split()[0]))
+                except (ValueError, IndexError):
+                    raise ValueError("the page has a sample that cannot be read") from None
+        self._rows = rows
+        return assembler.readings()
+
+    def _row(self, text: bytes) -> Row | None:
+        decoded, position = text.decode(errors="replace").rstrip(), 0
+        labels: dict[str, str] = {}
+        while match := _LABEL.match(decoded, position):
+            # An exporter can append the pod's own labels, which must not pass for its own.
+            labels.setdefault(match[1].lower(), match[2])
+            position = match.end()
+        if not labels or position < len(decoded):
+            raise ValueError("the page has labels that cannot be read")
+        return read_labels(labels, per_container=self._per_container)

@@ -1,0 +1,77 @@
+"""What the reaper tells people. Events, conditions, notices and `explain` all use these sentences."""
+
+import math
+from datetime import UTC, datetime
+
+from bailiff.text import counted
+from bailiff.times import format_duration
+from reaper.owners.chain import Link
+from reaper.owners.methods import Method
+from reaper.plan import Verdict
+from reaper.reasons import Reason
+from reaper.workloads import Workload
+
+
+def moment(instant: float) -> str:
+    return datetime.fromtimestamp(math.ceil(instant), UTC).strftime("%b %d %H:%M:%S UTC")
+
+
+def reference(link: Link) -> str:
+    """As typed on the command line. Volcano's Job needs its group to tell it from the built-in one."""
+    group = ".batch.volcano.sh" if link.item.api_version.startswith("batch.volcano.sh/") else ""
+    return f"{link.item.kind.lower()}{group}/{link.item.metadata.name}"
+
+
+def extend_command(workload: Workload) -> str:
+    more = min(4 * workload.timeout.seconds, *(member.idle.max_timeout for member in workload.members))
+    return f"kubectl bailiff extend -n {workload.meta.namespace} {reference(workload.top)} {format_duration(more)}"
+
+
+def restore_command(link: Link) -> str:
+    return f"kubectl bailiff restore -n {link.item.metadata.namespace} {reference(link)}"
+
+
+def idle_for(workload: Workload, verdict: Verdict) -> str:
+    return f"{counted(workload.cards, 'GPU')} idle since {moment(verdict.idle_since or 0)}"
+
+
+def rule(workload: Workload) -> str:
+    return f"Timeout {format_duration(workload.timeout.seconds)}, from {workload.timeout.source}."
+
+
+def outlook(workload: Workload, verdict: Verdict) -> str:
+    """For a workload whose holders are all idle."""
+    start, method, kind = f"{idle_for(workload, verdict)}.", workload.method, workload.top.item.kind
+    if verdict.reason is Reason.RECLAIMED:
+        return f"{start} This {kind} is being reclaimed."
+    if verdict.deadline is None or not isinstance(method, Method):
+        return f"{start} Left alone: {verdict.detail}."
+    when = f"at {moment(verdict.deadline)}"
+    if workload.only_if_contended:
+        when = f"after {moment(verdict.deadline)}, once a waiting pod needs its GPUs"
+    if verdict.reason is Reason.WOULD_RECLAIM:
+        return f"{start} This {kind} would have been {method.outcome} {when}, but the policy only observes."
+    will = "will" if workload.enforced else "would"
+    parts = [start, f"This {kind} {will} be {method.outcome} {when}."]
+    parts += [] if workload.enforced else ["The policy only observes, so nothing will happen."]
+    parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
+    if workload.enforced and verdict.reason is not Reason.IDLE:
+        parts += ["What is in memory is lost." if method.reversible else "That cannot be undone."]
+        parts += [f"To keep it: {extend_command(workload)}"]
+    return " ".join(parts)
+
+
+def withdrawal(workload: Workload, verdict: Verdict) -> str:
+    if verdict.idle_since is None:
+        state = "working again" if verdict.reason is Reason.BUSY else f"not known to be idle ({verdict.reason})"
+        cause = f"pod {verdict.detail} is {state}"
+    elif not workload.enforced:
+        cause = "the policy now only observes"
+    else:
+        cause = verdict.detail or f"it now has until {moment(verdict.deadline or 0)}"
+    return f"The warning is withdrawn: {cause}."
+
+
+def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
+    undo = f"To get it back: {restore_command(workload.top)}" if method.reversible else "That cannot be undone."
+    return f"This {workload.top.item.kind} was {method.outcome}: {idle_for(workload, verdict)}. {rule(workload)} {undo}"

@@ -1,0 +1,111 @@
+"""Groups holders into workloads, and works out the terms that the policy gives each."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from bailiff import names
+from bailiff.kube.objects import Meta, Object
+from bailiff.overrides import TimeoutInForce, timeout_in_force
+from bailiff.policy.model import Idle, Policy, Subject
+from reaper.holders import Holder
+from reaper.owners.chain import Chain, Link, workload_of
+from reaper.owners.methods import Method, Obstacle, method_for
+from reaper.reasons import Reason
+
+
+class Member(NamedTuple):
+    holder: Holder
+    chain: Chain
+    idle: Idle
+    timeout: TimeoutInForce
+
+
+class Workload(NamedTuple):
+    """Where its members' profiles differ, the most careful setting holds for all."""
+
+    top: Link
+    members: tuple[Member, ...]
+    method: Method | Obstacle
+    enforced: bool
+
+    @property
+    def meta(self) -> Meta:
+        return self.top.item.metadata
+
+    @property
+    def uid(self) -> str:
+        return self.top.item.metadata.uid
+
+    @property
+    def cards(self) -> float:
+        return sum(member.holder.demand.cards for member in self.members)
+
+    @property
+    def timeout(self) -> TimeoutInForce:
+        return max(member.timeout for member in self.members)
+
+    @property
+    def only_if_contended(self) -> bool:
+        return any(member.idle.reclaim_when == "contended" for member in self.members)
+
+    @property
+    def respects_budgets(self) -> bool:
+        return any(member.idle.disruption_budgets == "respect" for member in self.members)
+
+    def keep_untils(self) -> dict[str, str]:
+        """By the UID of the object that carries each."""
+        metas = (
+            link.item.metadata for member in self.members for link in (member.chain[0], self.top, member.chain[-1])
+        )
+        return {meta.uid: meta.annotations[names.KEEP_UNTIL] for meta in metas if names.KEEP_UNTIL in meta.annotations}
+
+
+def group(
+    held: Iterable[tuple[Holder, Chain]], policy: Policy, namespaces: Mapping[tuple[str, str], Object]
+) -> list[Workload]:
+    by_top: dict[tuple[str, str], list[Member]] = {}
+    for holder, chain in held:
+        top = workload_of(chain).item.metadata
+        namespace = namespaces.get(("", top.namespace))
+        profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}))
+        timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile)
+        member = Member(holder, chain, profile.idle, timeout)
+        by_top.setdefault((top.namespace, top.uid), []).append(member)
+    return [_workload(members, policy) for members in by_top.values()]
+
+
+def subject_of(chain: Chain, namespace_labels: Mapping[str, str]) -> Subject:
+    pod = chain[0].item.metadata
+    return Subject(pod.namespace, namespace_labels, pod.labels, tuple(link.item.kind for link in chain[1:]) or ("Pod",))
+
+
+def annotations_of(chain: Chain) -> Mapping[str, str]:
+    """The top-level workload's. A CronJob's hold for each of its Jobs."""
+    return workload_of(chain).item.metadata.annotations | chain[-1].item.metadata.annotations if chain[1:] else {}
+
+
+def _workload(members: list[Member], policy: Policy) -> Workload:
+    action = "delete" if all(member.idle.action == "delete" for member in members) else "release"
+    # A reference to an owner that cannot be read proves nothing, so the chain that got furthest describes the top.
+    members.sort(key=lambda member: member.chain[-1].kind is None)
+    exemption = next(filter(None, (_exemption(member, policy) for member in members)), None)
+    method = Obstacle(Reason.EXEMPT, exemption) if exemption else method_for([m.chain for m in members], action)
+    enforced = all(member.idle.mode == "enforce" for member in members)
+    return Workload(workload_of(members[0].chain), tuple(members), method, enforced)
+
+
+def _exemption(member: Member, policy: Policy) -> str | None:
+    exempt, namespace = policy.exempt, member.holder.pod.metadata.namespace
+    if exempt.covers_namespace(namespace):
+        return f"namespace {namespace} is in exempt.namespaces"
+    if exempt.workloads or exempt.labels:
+        for link in member.chain:
+            if key := exempt.covering_key(namespace, link.item.metadata.name, link.item.metadata.labels):
+                return f"{link.name} matches {key}"
+    if exempt.gpu_types:
+        models = member.holder.node.models
+        if model := next(filter(exempt.covers_model, models), None):
+            return f"the GPU model {model} is in exempt.gpuTypes"
+        if not models:
+            return "exempt.gpuTypes is set, and no label of its node names a GPU model"
+    return None
