@@ -1,0 +1,3 @@
+from bailiffctl.main import run
+
+run()

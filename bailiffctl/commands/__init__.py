@@ -1,0 +1,1 @@
+"""A file per command. Each has a function `command`."""

@@ -1,0 +1,105 @@
+import asyncio
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import aiohttp
+import jinja2
+import typer
+from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import Progress
+
+from bailiff.policy.model import Auth, Policy, Prometheus
+from bailiff.policy.parse import parse_url
+from bailiff.text import counted
+from bailiffctl import options
+from bailiffctl.backtest.history import TIMEOUTS, Backtest, backtest
+from bailiffctl.output import NEGATIVE, fail, print_json, say, table
+from reaper.telemetry.http import FetchError
+from reaper.telemetry.prometheus import PrometheusClient
+
+File = Path | None
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+
+
+def command(
+    prometheus: Annotated[
+        str, typer.Option(metavar="URL", help="The draft's telemetry.prometheus gives the tenant and selector.")
+    ],
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to start.")] = "7d",
+    policy: options.PolicyFile = None,
+    timeouts: Annotated[str, typer.Option(metavar="LIST", help="To compare. By default 30m,1h,2h,4h,8h,24h.")] = "",
+    token_file: Annotated[File, typer.Option(metavar="FILE", help="A bearer token.")] = None,
+    username: Annotated[str | None, typer.Option(help="For basic auth, with --password-file.")] = None,
+    password_file: Annotated[File, typer.Option(metavar="FILE")] = None,
+    ca_file: Annotated[File, typer.Option(metavar="FILE")] = None,
+    output: Annotated[Format, typer.Option("--output", "-o")] = Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Show what a policy would have done, from Prometheus history. It needs no cluster."""
+    draft, seconds = options.policy_file(policy), options.duration("--since", since)
+    compared = sorted({options.duration("--timeouts", text) for text in timeouts.split(",")}) if timeouts else TIMEOUTS
+    if bool(username) != bool(password_file):
+        fail("basic auth needs both --username and --password-file")
+    try:
+        files = {"ca": ca_file, "token": token_file, "password": password_file}
+        secrets = {key: path.read_text() for key, path in files.items() if path}
+        ca, token, password = (key if key in secrets else None for key in files)
+        auth = Auth(ca, draft.telemetry.prometheus.auth.server_name, token, username, password)
+        settings = replace(draft.telemetry.prometheus, url=parse_url(prometheus), auth=auth)
+    except (OSError, ValueError) as error:
+        fail(str(error))
+    try:
+        result = asyncio.run(_run(settings, secrets, draft, seconds, compared))
+    except FetchError as error:
+        fail(f"querying {settings.url} fails: {error}")
+    if not result.pods:
+        fail(f"{settings.url} has no GPU series that name a pod in the last {since}", NEGATIVE)
+    if output is Format.JSON:
+        print_json(result)
+    elif output is Format.HTML:
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("bailiffctl.backtest", "."), autoescape=True, trim_blocks=True
+        )
+        typer.echo(pages.get_template("report.html").render(result=result))
+    else:
+        _print(result)
+
+
+async def _run(
+    settings: Prometheus, secrets: dict[str, str], draft: Policy, seconds: float, timeouts: list[float]
+) -> Backtest:
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Replaying", total=1)
+        async with aiohttp.ClientSession() as session:
+            client = PrometheusClient(session, settings, secrets, 120)
+            return await backtest(client, draft, seconds, timeouts, lambda done: bar.update(task, completed=done))
+
+
+def _print(result: Backtest) -> None:
+    held = f"{counted(result.pods, 'pod')} held {result.held_gpu_hours:g} GPU-hours"
+    say(f"From {result.start} to {result.end}, {held}, of which {result.unknown_gpu_hours:g} cannot be judged.")
+    say()
+    outcomes = [(f"draft ({result.draft.timeout})", result.draft), *((o.timeout, o) for o in result.timeouts)]
+    table(
+        ["TIMEOUT", "RECLAIMS", "GPU-HOURS WON", "REGRETS"],
+        [(name, o.reclaims, o.gpu_hours, o.regrets) for name, o in outcomes],
+    )
+    if result.reclaims:
+        say()
+        rows = [
+            (f"{r.namespace}/{r.pod}", r.gpus, r.at[5:16], r.gpu_hours, (r.worked_again_at or "")[5:16])
+            for r in result.reclaims
+        ]
+        table(["THE DRAFT RECLAIMS", "GPUS", "AT (UTC)", "GPU-HOURS", "WORKED AGAIN"], rows)
+    say()
+    for caveat in ("A regret is a reclaimed pod that worked again later.", *result.caveats):
+        say(caveat, lead="- ")

@@ -1,0 +1,86 @@
+"""The telemetry as the reaper sees it, and what enforcing would mean for the workloads that exist."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from bailiff import names
+from bailiff.kube.client import Kube
+from bailiff.kube.objects import Object
+from bailiff.kube.resources import NAMESPACES, Resource
+from bailiff.text import counted
+from bailiffctl.doctor import Result, some_of
+from bailiffctl.fleet import Fleet
+from bailiffctl.report import build_report
+from reaper.reasons import Reason
+from webhook import facts
+from webhook.admission import Submission, admit
+from webhook.objects import WORKLOAD_KINDS, Workload, template_of
+from webhook.rules import overrides
+
+_EXPORTER = (
+    "Run dcgm-exporter there, or set telemetry.exporter (namespaces, selectors, port, auth) or telemetry.prometheus."
+)
+_POD_LABELS = "Set DCGM_EXPORTER_KUBERNETES=true, or run the sharing stack's own monitor."
+_RESTART = "Restart dcgm-exporter on its node, and look at its log."
+_REMEDIES: dict[str, str] = {
+    Reason.NO_TELEMETRY: _EXPORTER,
+    Reason.UNATTRIBUTED: f"{_POD_LABELS} Until then they count as idle only when their whole node is.",
+    Reason.SHARED_DEVICE: "None is needed: they count as idle once the GPU that they share is.",
+    Reason.NEVER_STARTED: "See why with kubectl describe; they hold GPUs and are never reclaimed.",
+}
+
+
+async def check_telemetry(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    if fleet.summary is None:
+        remedy = f"See: kubectl logs -n {names.NAMESPACE} deployment/{names.REAPER}"
+        yield Result("telemetry", "fail", "The reaper has not reported lately, so its telemetry is not known.", remedy)
+        return
+    if not fleet.summary.coverage:
+        yield Result(
+            "telemetry", "warn", "No node advertises GPUs.", "Install a device plugin, or set requests.extraResources."
+        )
+    for group in fleet.summary.coverage:
+        nodes = f"{counted(group.count, 'node')} ({some_of(group.nodes, group.count)})"
+        scheme = f"pods are named by the label {group.scheme}" if group.scheme else "no reading names a pod"
+        if group.fault:
+            yield Result("telemetry", "fail", f"No exporter is read on {nodes}: {group.fault}.", _EXPORTER, group.nodes)
+        elif group.missing:
+            remedy = "Add them to the exporter's counters file. Engine activity needs Volta or newer, and SYS_ADMIN."
+            message = f"The evidence is weaker on {nodes}: it lacks {', '.join(group.missing)}; {scheme}."
+            yield Result("telemetry", "warn", message, remedy, group.nodes)
+        else:
+            yield Result("telemetry", "ok", f"Every signal is there on {nodes}; {scheme}.", items=group.nodes)
+    unknown = defaultdict(list)
+    for pod in build_report(fleet).pods:
+        if pod.state == "unknown":
+            unknown[pod.verdict or ""].append(f"{pod.namespace}/{pod.name}")
+    for reason, pods in unknown.items():
+        message = f"{counted(len(pods), 'holder')} cannot be judged ({reason}): {some_of(pods)}."
+        yield Result("holders", "warn", message, _REMEDIES.get(reason, _RESTART), tuple(pods))
+    if not unknown:
+        yield Result("holders", "ok", "Every holder can be judged.")
+
+
+async def check_templates(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    namespaces = {("", item.metadata.name): item for item in await kube.list(NAMESPACES.path(), Object)}
+    cluster = facts.Cluster(fleet.policy, namespaces, fleet.claims, facts.Fleet.of(fleet.nodes, fleet.policy.requests))
+    finished = {job.metadata.uid for job in fleet.jobs if job.has_condition("Complete", "Failed")}
+    clean = True
+    for kind in WORKLOAD_KINDS:
+        resource = Resource("batch/v1" if kind.endswith("Job") else "apps/v1", f"{kind.lower()}s")
+        async for page in kube.pages(resource.path(), Workload):
+            for item in page.items or ():
+                meta = item.metadata
+                if (kind == "ReplicaSet" and meta.controller) or meta.uid in finished:
+                    continue
+                if not facts.concerns_gpus(template_of(item)[1], fleet.policy.requests.extra_resources):
+                    continue
+                denials = admit(Submission(kind, meta.namespace, item), cluster, fleet.now).denials
+                # A controller's pod has its overrides capped, and is not denied for them.
+                if faults := [str(finding) for finding in denials if finding.rule not in overrides.RULES]:
+                    clean, name = False, f"{meta.namespace}/{kind.lower()}/{meta.name}"
+                    yield Result(
+                        "workloads", "fail", f"The next pod of {name} would be denied.", " ".join(faults), (name,)
+                    )
+    if clean:
+        yield Result("workloads", "ok", "No built-in workload's next pod would be denied.")

@@ -1,0 +1,1 @@
+"""The webhook's verdict on files, with no cluster."""

@@ -1,0 +1,91 @@
+"""Manifest files as JSON values that remember their lines."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from bailiff import yamlfile
+from bailiff.policy.environment import policy_from, policy_in_force
+from bailiff.policy.model import Policy
+from bailiff.yamlfile import FileError, line_of
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000  # in one file, with every alias expanded
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Mapping(dict[str, Any]):
+    line: int
+    lines: dict[str, int]
+
+
+def files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = (file for file in sorted(path.rglob("*")) if file.suffix.lower() in _SUFFIXES and file.is_file())
+    return [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+
+
+def read_limited(file: BinaryIO) -> bytes:
+    if len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+        raise FileError(None, f"larger than {MAX_FILE_BYTES // 2**20} MiB")
+    return content
+
+
+def objects_in(content: bytes) -> Iterator[Mapping]:
+    """The Kubernetes objects, with Lists opened. Raises FileError."""
+    for node in yamlfile.documents(content, MAX_VALUES):
+        yield from _flattened(_value(node, yaml.constructor.SafeConstructor()))
+
+
+def read_policy_file(path: Path) -> Policy:
+    """The policy itself, or a manifest with the ConfigMap that holds it. Raises FileError or OSError."""
+    with path.open("rb") as file:
+        content = read_limited(file)
+    for item in objects_in(content):
+        if item["kind"] == "ConfigMap" and isinstance(item.get("data"), Mapping):
+            return policy_in_configmap(item)
+    return policy_in_force(content, {})
+
+
+def policy_in_configmap(configmap: Mapping) -> Policy:
+    data = configmap.get("data") or Mapping()
+    line = next((line for key, line in getattr(data, "lines", {}).items() if key == "policy.yaml"), configmap.line)
+    if not isinstance(data, dict) or not all(isinstance(value, str) for value in data.values()):
+        raise FileError(line, "a ConfigMap's data must be text: write `policy.yaml: |`")
+    try:
+        return policy_from(data, {})
+    except FileError as error:
+        raise FileError(line + (error.line or 0), error.cause) from None
+    except ValueError as error:
+        raise FileError(line, str(error)) from None
+
+
+def _flattened(value: object) -> Iterator[Mapping]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _flattened(item)
+    elif isinstance(value, Mapping) and isinstance(value.get("kind"), str):
+        if value["kind"].endswith("List") and isinstance(value.get("items"), list):
+            yield from _flattened(value["items"])
+        else:
+            yield value
+
+
+def _value(node: yaml.Node, constructor: yaml.constructor.SafeConstructor) -> object:
+    """As kubectl reads it: null is absent, and a date is text."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, constructor) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        pairs = [(key, value) for key, value in yamlfile.entries(node) if value.tag != yamlfile.NULL_TAG]
+        mapping = Mapping((key.value, _value(value, constructor)) for key, value in pairs)
+        mapping.line, mapping.lines = line_of(node), {key.value: line_of(key) for key, _ in pairs}
+        return mapping
+    if node.tag.rpartition(":")[2] in ("int", "float", "bool", "null") and ":" not in node.value:
+        try:
+            return constructor.construct_object(node)
+        except (ValueError, LookupError, yaml.YAMLError):
+            raise FileError(line_of(node), "a number or boolean that cannot be read") from None
+    return node.value

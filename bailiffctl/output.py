@@ -1,0 +1,62 @@
+"""Printing. Names and messages are users' text, so nothing here interprets markup or passes control characters on."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import NoReturn
+
+import msgspec
+import typer
+
+from bailiff.text import printable
+
+NEGATIVE, BAD_INPUT = 1, 2
+
+
+def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
+    typer.echo(f"error: {printable(' '.join(message.split()))}", err=True)
+    raise typer.Exit(code)
+
+
+def print_json(value: object) -> None:
+    typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def _width() -> int | None:
+    """None when piped: then every record is one whole line."""
+    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
+
+
+def say(text: str = "", *, lead: str = "", colour: str | None = None) -> None:
+    """A paragraph that hangs from `lead`."""
+    width, text = _width(), printable(text)
+    lines = textwrap.wrap(text, width - len(lead), break_long_words=False, break_on_hyphens=False) if width else []
+    typer.echo(typer.style(lead, fg=colour) * bool(lead) + ("\n" + " " * len(lead)).join(lines or [text]))
+
+
+def heading(text: str) -> None:
+    typer.secho(printable(text), bold=True)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [list(header)] + [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    if room := _width():
+        while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > 8:
+            widths[widths.index(max(widths))] -= 1
+    for index, row in enumerate(cells):
+        line = "  ".join(_fitted(text, width) for text, width in zip(row, widths, strict=True)).rstrip()
+        typer.secho(line, bold=index == 0 or None)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{round(value, 2):g}"
+    return "-" if value in (None, "") else printable(str(value))
+
+
+def _fitted(text: str, width: int) -> str:
+    """Generated names differ at their end, so the middle goes."""
+    tail = width // 2
+    return text.ljust(width) if len(text) <= width else f"{text[: width - tail - 1]}~{text[-tail:]}"

@@ -1,0 +1,1 @@
+"""A real control plane on loopback. Only kubelets and GPUs are simulated."""

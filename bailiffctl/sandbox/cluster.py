@@ -1,0 +1,142 @@
+"""The whole sandbox: a control plane, simulated nodes, and gpu-bailiff installed from its own manifests."""
+
+import shutil
+import ssl
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from bailiff import names
+from bailiff.kube.client import ApiError
+from bailiff.kube.objects import Json, dig
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.binaries import SandboxError
+from bailiffctl.sandbox.controlplane import ControlPlane
+from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS, Exporter
+from bailiffctl.sandbox.gpus import SimulatedNode
+from bailiffctl.sandbox.kubelets import Kubelets
+from bailiffctl.sandbox.processes import free_port, own_address, wait_for
+from bailiffctl.sandbox.services import COMMAND, Service
+
+EXPORTER_NAMESPACE = "gpu-operator"
+
+
+class Sandbox:
+    """Use as `with Sandbox() as sandbox`, from the main thread."""
+
+    def __init__(self, *, controllers: bool = True) -> None:
+        self.services: list[Service] = []
+        self.service_port = free_port()  # 443 would need root
+        self._controllers = controllers
+
+    def __enter__(self) -> "Sandbox":
+        self.folder = Path(tempfile.mkdtemp(prefix="gpu-bailiff-"))
+        try:
+            self.plane = ControlPlane(self.folder)
+            self.api = self.plane.api
+            self.plane.start(controllers=self._controllers)
+            if self._controllers:
+                self.kubelets = Kubelets(self.plane.kubeconfig)
+            self.api.create(manifests.plain("Namespace", EXPORTER_NAMESPACE))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for service in self.services:
+            service.kill()
+        if hasattr(self, "kubelets"):
+            self.kubelets.stop()
+        if hasattr(self, "plane"):
+            self.plane.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def install_yaml(self) -> str:
+        shipped = files("bailiffctl.sandbox").joinpath("install.yaml").read_text()
+        return shipped.replace("port: 443", f"port: {self.service_port}")
+
+    def install(self) -> None:
+        if (result := self.plane.tool("kubectl", "apply", "-f", "-", stdin=self.install_yaml())).returncode:
+            raise SandboxError(f"install.yaml was refused: {result.stderr}")
+
+    @property
+    def service_address(self) -> str:
+        return str(dig(self.api.get(manifests.plain("Service", names.WEBHOOK, names.NAMESPACE)), "spec", "clusterIP"))
+
+    def start(
+        self,
+        component: str,
+        *arguments: str,
+        host: str = "",
+        env: Mapping[str, str] | None = None,
+        command: Sequence[str] = COMMAND,
+        server: str = "",
+    ) -> Service:
+        """The webhook or the reaper, under its own ServiceAccount. It is not ready yet."""
+        name = f"{component}-{len(self.services)}"
+        token = self.plane.token_for(names.NAMESPACE, f"gpu-bailiff-{component}")
+        kubeconfig = self.plane.write_kubeconfig(name, token, server=server)
+        if component == "webhook":
+            host, arguments = host or self.service_address, ("--port", str(self.service_port), *arguments)
+        environment = {"KUBECONFIG": str(kubeconfig), **(env or {})}
+        service = Service(
+            [*command, component, *arguments], host or own_address(), self.folder / f"{name}.log", environment
+        )
+        self.services.append(service)
+        return service
+
+    def wait_until_admitting(self) -> None:
+        """The API server learns of the hooks, and of their caBundle, a moment after they are stored."""
+
+        def stamps() -> bool:
+            try:
+                created = self.api.create(manifests.pod("default", "probe"), dryRun="All")
+            except ApiError:
+                return False
+            return names.IDLE_TIMEOUT in created["metadata"].get("annotations", {})
+
+        wait_for(stamps, "the API server to call the webhook")
+
+    def set_policy(self, text: str) -> None:
+        """Returns once every running service has read it."""
+        version = int(self.api.put(manifests.policy(text))["metadata"]["resourceVersion"])
+        running = [service for service in self.services if service.popen.poll() is None]
+        for service in running:
+            service.wait_until_ready()
+        wait_for(
+            lambda: all(s.metric("gpu_bailiff_policy_resource_version") == version for s in running),
+            "the policy to be read",
+        )
+
+    def add_node(
+        self,
+        node: SimulatedNode,
+        *,
+        exporter_pod: bool = True,
+        port: int = DCGM_PORT,
+        tls: ssl.SSLContext | None = None,
+        authorization: str | None = None,
+    ) -> SimulatedNode:
+        node.address = node.address or own_address()
+        exporter = Exporter(node, tls, authorization)
+        self.kubelets.call(exporter.start(port))
+        self.kubelets.exporters[node.name] = exporter
+        self.api.create(node.manifest())
+        for pod in self._exporter_pods(node) if exporter_pod else ():
+            self.api.create(pod)
+        return node
+
+    def remove_node(self, node: SimulatedNode) -> None:
+        for manifest in (*self._exporter_pods(node), node.manifest()):
+            self.api.delete(manifest)
+        self.kubelets.call(self.kubelets.exporters.pop(node.name).stop())
+
+    def _exporter_pods(self, node: SimulatedNode) -> list[Json]:
+        labels = {"dcgm-exporter": {"app": "nvidia-dcgm-exporter"}}
+        labels |= {"monitor": MONITORS[node.monitor].labels} if node.monitor else {}
+        return [
+            manifests.pod(EXPORTER_NAMESPACE, f"{prefix}-{node.name}", {}, labels=own, nodeName=node.name)
+            for prefix, own in labels.items()
+        ]

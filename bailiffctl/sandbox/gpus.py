@@ -1,0 +1,185 @@
+"""Simulated GPUs, and the pages that their exporters would serve. The figures are modelled on public captures."""
+
+import random
+import uuid
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bailiff.kube.objects import Json
+
+ACTIVITY = "sandbox.gpu-bailiff/activity"  # a pod annotation: one of the keys of LOADS
+
+
+class Load(NamedTuple):
+    utilization: int
+    engine: float
+    dram: float
+    watts: float
+    mean_watts: float
+
+
+LOADS = {
+    "idle": Load(0, 0, 0.00013, 70, 70),
+    "busy": Load(93, 0.91, 0.42, 280, 280),
+    "light": Load(18, 0.16, 0.05, 130, 130),
+    "bursty": Load(0, 0, 0.00013, 70, 140),  # its requests fall between the spot samples
+    "hung": Load(100, 0.99, 0.0004, 85, 85),
+}
+
+
+@dataclass
+class Tenant:
+    """A container that has been given a device."""
+
+    uid: str
+    namespace: str
+    pod: str
+    container: str
+    activity: str = "idle"
+    last_kernel: float | None = None
+
+
+class Row(NamedTuple):
+    """The series that share one set of labels."""
+
+    labels: dict[str, str]
+    values: dict[str, float]
+
+
+@dataclass
+class Gpu:
+    """A card, or one MIG instance."""
+
+    index: int
+    card: str
+    instance: int | None = None
+    tenants: list[Tenant] = field(default_factory=list)
+    millijoules: float = 1e9
+    read_at: float | None = None
+
+    def row(self, node: "SimulatedNode", now: float) -> Row:
+        load = max((LOADS.get(tenant.activity, LOADS["idle"]) for tenant in self.tenants), default=LOADS["idle"])
+        noise = node.random.uniform
+        self.millijoules += 1000 * (load.mean_watts + noise(-1, 1)) * max(0, now - (self.read_at or now))
+        self.read_at = now
+        labels = {
+            "gpu": str(self.index),
+            "UUID": self.card,
+            "pci_bus_id": f"00000000:{self.index + 16:02X}:00.0",
+            "device": f"nvidia{self.index}",
+            "modelName": node.model.replace("-", " "),
+            **({} if self.instance is None else {"GPU_I_PROFILE": "1g.10gb", "GPU_I_ID": str(self.instance)}),
+            "Hostname": node.name,
+            "DCGM_FI_DRIVER_VERSION": "580.105.08",
+        }
+        for tenant in self.tenants[-1:]:  # of several sharers, the exporter names one
+            labels |= {"container": tenant.container, "namespace": tenant.namespace, "pod": tenant.pod}
+        values: dict[str, float] = {
+            "DCGM_FI_DEV_SM_CLOCK": 1410,
+            "DCGM_FI_DEV_GPU_TEMP": 30 + load.utilization // 3,
+            "DCGM_FI_DEV_POWER_USAGE": round(load.watts + noise(-1.5, 1.5), 3),
+            "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": int(self.millijoules),
+            "DCGM_FI_DEV_FB_USED": 9000 + node.random.choice((0, 2)) if self.tenants else 0,
+            "DCGM_FI_PROF_GR_ENGINE_ACTIVE": load.engine or round(noise(0, 0.0003), 6),
+            "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": round(load.dram * 0.7, 2),
+            "DCGM_FI_PROF_DRAM_ACTIVE": load.dram,
+            "DCGM_FI_PROF_PCIE_TX_BYTES": int(noise(1e5, 4e5)),
+            "DCGM_FI_PROF_PCIE_RX_BYTES": int(noise(1e5, 4e5)),
+        }
+        if self.instance is None:
+            values |= {"DCGM_FI_DEV_GPU_UTIL": load.utilization, "DCGM_FI_DEV_MEM_COPY_UTIL": int(100 * load.dram)}
+            values |= {"DCGM_FI_DEV_ENC_UTIL": 0, "DCGM_FI_DEV_DEC_UTIL": 0}
+        return Row(labels, values)
+
+
+@dataclass
+class SimulatedNode:
+    name: str
+    cards: int = 4
+    model: str = "NVIDIA-A100-SXM4-80GB"
+    instances: int = 0  # MIG instances on each card
+    resources: dict[str, int] | None = None  # by default, one nvidia.com/gpu for each card
+    labels: dict[str, str] = field(default_factory=dict)
+    monitor: str = ""  # vcuda, hami or hami-old: a per-container monitor beside dcgm-exporter
+    scenario: str = ""  # a key of scenarios.SCENARIOS; it can change while the node runs
+    address: str = ""
+
+    def __post_init__(self) -> None:
+        self.random = random.Random(self.name)
+        self.memory: Json = {}  # for scenarios
+        cards = [f"GPU-{uuid.UUID(int=self.random.getrandbits(128))}" for _ in range(self.cards)]
+        instances: list[int | None] = [*range(7, 7 + self.instances)] or [None]
+        self.gpus = [Gpu(index, card, instance) for index, card in enumerate(cards) for instance in instances]
+
+    def manifest(self) -> Json:
+        gpus = self.resources or {"nvidia.com/mig-1g.10gb" if self.instances else "nvidia.com/gpu": len(self.gpus)}
+        capacity = {name: str(amount) for name, amount in ({"cpu": 64, "memory": "512Gi", "pods": 250} | gpus).items()}
+        labels = {"kubernetes.io/hostname": self.name, "nvidia.com/gpu.product": self.model}
+        labels |= {"nvidia.com/gpu.memory": "81920", "nvidia.com/gpu.count": str(self.cards)}
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": self.name, "labels": labels | self.labels},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "InternalIP", "address": self.address}],
+            },
+        }
+
+    def assign(self, tenant: Tenant, devices: int) -> None:
+        for gpu in sorted(self.gpus, key=lambda gpu: len(gpu.tenants))[:devices]:
+            gpu.tenants.append(tenant)
+
+    def monitor_rows(self, now: float) -> list[Row]:
+        rows = []
+        for gpu in self.gpus:
+            for tenant in gpu.tenants:
+                load = LOADS[tenant.activity]
+                if tenant.last_kernel is None or tenant.activity != "idle":
+                    tenant.last_kernel = now
+                figures = (load.utilization, 2**32, round(now - tenant.last_kernel, 3))
+                who = (tenant.namespace, tenant.pod, tenant.container, str(gpu.index))
+                if self.monitor == "vcuda":
+                    labels = dict(zip(("namespace", "pod_name", "container_name"), who, strict=False)) | {
+                        "node": self.name
+                    }
+                    for part in (f"gpu{gpu.index}", "total"):
+                        rows.append(Row(labels | {"gpu": part}, {"container_gpu_utilization": load.utilization}))
+                        rows.append(Row(labels | {"gpu_memory": part}, {"container_gpu_memory_total": 4096}))
+                else:
+                    keys, metrics = _HAMI[self.monitor]
+                    rows.append(Row(dict(zip(keys, who, strict=True)), dict(zip(metrics, figures, strict=True))))
+        return rows
+
+
+_HAMI = {
+    "hami": (
+        ("namespace", "pod", "container", "vdevice_index"),
+        (
+            "hami_container_device_utilization_ratio",
+            "hami_vgpu_memory_used_bytes",
+            "hami_container_last_kernel_elapsed_seconds",
+        ),
+    ),
+    "hami-old": (
+        ("podnamespace", "podname", "ctrname", "vdeviceid"),
+        (
+            "Device_utilization_desc_of_container",
+            "vGPU_device_memory_usage_in_bytes",
+            "Device_last_kernel_of_container",
+        ),
+    ),
+}
+
+
+def render(rows: list[Row]) -> bytes:
+    labels = [",".join(f'{key}="{value}"' for key, value in row.labels.items()) for row in rows]
+    lines = []
+    for name in dict.fromkeys(name for row in rows for name in row.values):
+        lines += [f"# HELP {name} Simulated.", f"# TYPE {name} gauge"]
+        lines += [
+            f"{name}{{{text}}} {row.values[name]}" for row, text in zip(rows, labels, strict=True) if name in row.values
+        ]
+    return "".join(line + "\n" for line in lines).encode()

@@ -1,0 +1,104 @@
+"""Plays the kubelet of every simulated node: starts bound pods, gives them GPUs, and finishes terminating ones."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+from typing import Any, NoReturn, TypeVar
+
+from bailiff.gpus.demand import Card, pod_demand
+from bailiff.kube.client import STRATEGIC, ApiError, Kube
+from bailiff.kube.objects import Json, Pod
+from bailiff.kube.resources import PODS
+from bailiff.kube.watch import Cache
+from bailiff.policy.model import Requests
+from bailiff.service import until_first_ends
+from bailiff.times import format_instant
+from bailiffctl.sandbox.exporters import Exporter
+from bailiffctl.sandbox.gpus import ACTIVITY, Tenant
+
+T = TypeVar("T")
+
+POD_IP = "sandbox.gpu-bailiff/pod-ip"  # by default a pod has its node's address
+STARTS = "sandbox.gpu-bailiff/starts"  # "false" leaves the pod's status to someone else
+
+
+class Kubelets:
+    """They run in a thread of their own, with the exporters."""
+
+    def __init__(self, kubeconfig: Path) -> None:
+        self.exporters: dict[str, Exporter] = {}  # by node
+        self._kubeconfig = kubeconfig
+        self._tenants: dict[str, Tenant] = {}
+        self._loop = asyncio.new_event_loop()
+        self._stop = asyncio.Event()
+        self._thread = Thread(target=self._loop.run_until_complete, args=(self._run(),), daemon=True)
+        self._thread.start()
+
+    def call(self, job: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(job, self._loop).result(60)
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join(30)
+
+    async def _run(self) -> None:
+        changed = asyncio.Event()
+        async with Kube(str(self._kubeconfig)) as kube:
+            pods = Cache(kube, PODS.path(), Pod, on_change=changed.set)
+
+            async def keep_up() -> NoReturn:
+                while True:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), 1)
+                    changed.clear()
+                    await self._reconcile(kube, list(pods.items.values()))
+
+            await until_first_ends(pods.run(), keep_up(), self._stop.wait())
+        for exporter in self.exporters.values():
+            await exporter.stop()
+
+    async def _reconcile(self, kube: Kube, pods: list[Pod]) -> None:
+        alive = {pod.metadata.uid for pod in pods if not pod.finished}
+        self._tenants = {uid: tenant for uid, tenant in self._tenants.items() if uid in alive}
+        for gpu in [gpu for exporter in list(self.exporters.values()) for gpu in exporter.node.gpus]:
+            gpu.tenants = [tenant for tenant in gpu.tenants if tenant.uid in alive]
+        for pod in pods:
+            meta, exporter = pod.metadata, self.exporters.get(pod.spec.node_name)
+            path = PODS.path(meta.namespace, meta.name)
+            with suppress(ApiError):  # the next round tries again
+                if meta.deletion_timestamp and pod.spec.node_name:
+                    await kube.send("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}})
+                elif exporter and meta.uid in alive:
+                    if meta.uid not in self._tenants:
+                        self._tenants[meta.uid] = Tenant(
+                            meta.uid, meta.namespace, meta.name, pod.spec.containers[0].name
+                        )
+                        devices = pod_demand(meta.annotations, pod.spec, Requests(), Card()).devices
+                        exporter.node.assign(self._tenants[meta.uid], devices or len(pod.spec.resource_claims))
+                    self._tenants[meta.uid].activity = meta.annotations.get(ACTIVITY, "idle")
+                    if pod.status.phase == "Pending" and meta.annotations.get(STARTS) != "false":
+                        status = running_status(pod, meta.annotations.get(POD_IP, exporter.node.address))
+                        patch = {"metadata": {"resourceVersion": meta.resource_version}, "status": status}
+                        await kube.patch(f"{path}/status", patch, STRATEGIC)
+
+
+def running_status(pod: Pod, address: str) -> Json:
+    now = format_instant(time.time())
+    running = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
+    done = {"ready": True, "state": {"terminated": {"exitCode": 0, "startedAt": now, "finishedAt": now}}}
+    return {
+        "phase": "Running",
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "startTime": now,
+        "conditions": [
+            {"type": kind, "status": "True", "lastTransitionTime": now} for kind in ("Ready", "ContainersReady")
+        ],
+        "containerStatuses": [{"name": container.name} | running for container in pod.spec.containers],
+        "initContainerStatuses": [
+            {"name": c.name} | (running if c.is_sidecar else done) for c in pod.spec.init_containers
+        ],
+    }

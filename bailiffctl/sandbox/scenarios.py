@@ -1,0 +1,141 @@
+"""Ways in which a real dcgm-exporter's page has been seen to differ from the truth."""
+
+import copy
+from collections.abc import Callable
+
+from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
+
+Scenario = Callable[[list[Row], SimulatedNode], list[Row]]
+
+_UTIL = "DCGM_FI_DEV_GPU_UTIL"
+_SPOT = (_UTIL, "DCGM_FI_DEV_MEM_COPY_UTIL", "DCGM_FI_DEV_ENC_UTIL", "DCGM_FI_DEV_DEC_UTIL")
+_PROF = ("DCGM_FI_PROF_",)
+_POD_LABELS = ("pod", "namespace", "container")
+_OLD_LABELS = {"pod": "pod_name", "namespace": "pod_namespace", "container": "container_name", "UUID": "uuid"}
+_NEW_NAMES = {
+    _UTIL: "DCGM_FI_DEV_GPU_UTIL_RATIO",
+    "DCGM_FI_DEV_POWER_USAGE": "DCGM_FI_DEV_BOARD_POWER_WATTS",
+    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO",
+    "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": "DCGM_FI_PROF_TENSOR_UTIL_RATIO",
+    "DCGM_FI_PROF_DRAM_ACTIVE": "DCGM_FI_PROF_DRAM_UTIL_RATIO",
+}
+_OLD_NAMES = {
+    _UTIL: "dcgm_gpu_utilization",
+    "DCGM_FI_DEV_FB_USED": "dcgm_fb_used",
+    "DCGM_FI_DEV_POWER_USAGE": "dcgm_power_usage",
+    "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": "dcgm_total_energy_consumption",
+}
+
+
+def _values(prefixes: tuple[str, ...], change: Callable[[float], float] | None, rows: slice = slice(None)) -> Scenario:
+    """Changes these metrics or, with no `change`, drops them."""
+
+    def scenario(page: list[Row], _: SimulatedNode) -> list[Row]:
+        for row in page[rows]:
+            for name in [name for name in row.values if name.startswith(prefixes)]:
+                value = row.values.pop(name)
+                if change:
+                    row.values[name] = change(value)
+        return page
+
+    return scenario
+
+
+def _unlabelled(rows: list[Row], _: SimulatedNode) -> list[Row]:
+    return [Row({k: v for k, v in row.labels.items() if k not in _POD_LABELS}, row.values) for row in rows]
+
+
+def _frozen(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    frozen: list[Row] = node.memory.setdefault("frozen", rows)
+    return copy.deepcopy(frozen)
+
+
+def _wrong_gpu(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    owners = [{key: row.labels[key] for key in _POD_LABELS if key in row.labels} for row in rows]
+    return [Row(row.labels | owners[index - 1], row.values) for index, row in enumerate(_unlabelled(rows, node))]
+
+
+def _label_moves(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    for gpu in node.gpus:
+        gpu.tenants = gpu.tenants[1:] + gpu.tenants[:1]
+    return rows
+
+
+def _labels_flicker(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    return _unlabelled(rows, node) if node.random.random() < 0.5 else rows
+
+
+def _every_sharer(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    return [
+        Row(row.labels | {"pod": tenant.pod, "namespace": tenant.namespace, "vgpu": str(index)}, row.values)
+        for row, gpu in zip(rows, node.gpus, strict=True)
+        for index, tenant in enumerate(gpu.tenants)
+    ]
+
+
+def _pid_lookup_fails(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    sharers = [Row(row.labels, row.values | {_UTIL: 0, "DCGM_FI_DEV_FB_USED": 0}) for row in _every_sharer(rows, node)]
+    return _values(_PROF, None)(_unlabelled(rows, node) + sharers, node)
+
+
+def _renamed(names: dict[str, str], labels: dict[str, str], fold: Callable[[str], str] = str) -> Scenario:
+    return lambda rows, _: [
+        Row(
+            {fold(labels.get(key, key)): fold(value) for key, value in row.labels.items()},
+            {fold(names.get(name, name)): value for name, value in row.values.items()},
+        )
+        for row in rows
+    ]
+
+
+def _dra(rows: list[Row], node: SimulatedNode) -> list[Row]:
+    claim = {"dra_driver_name": "gpu.nvidia.com", "dra_pool_name": node.name}
+    return [
+        Row(row.labels | claim | {"dra_device_name": f"gpu-{row.labels['gpu']}"}, row.values)
+        for row in _unlabelled(rows, node)
+    ]
+
+
+SCENARIOS: dict[str, Scenario] = {
+    "": lambda rows, _: rows,
+    "profiling-stuck-at-zero": _values(_PROF, lambda _: 0),
+    "activity-stuck-at-zero": _values(_PROF + _SPOT, lambda _: 0),
+    "profiling-understates": _values(_PROF, lambda value: round(value * 0.12, 6)),
+    "no-profiling": _values(_PROF, None),
+    "no-profiling-on-some": _values(_PROF, None, slice(0, 1)),
+    "no-spot-fields": _values(_SPOT, None),
+    "no-activity-fields": _values(_PROF + _SPOT, None),
+    "utilization-vanishes-on-some": _values((_UTIL,), None, slice(0, 1)),
+    "utilization-out-of-range": _values((_UTIL,), lambda _: 4294967295),
+    "blank-values": _values(_PROF + _SPOT, lambda _: 9223372036854775794),
+    "not-a-number": _values(_PROF + _SPOT, lambda _: float("nan")),
+    "mig-utilization-zero": lambda rows, _: [Row(row.labels, row.values | {_UTIL: 0}) for row in rows],
+    "frozen": _frozen,
+    "gpu-missing": lambda rows, _: rows[1:],
+    "empty-page": lambda rows, _: [],
+    "no-pod-labels": _unlabelled,
+    "labels-flicker": _labels_flicker,
+    "label-moves": _label_moves,
+    "wrong-gpu": _wrong_gpu,
+    "every-sharer": _every_sharer,
+    "pid-lookup-fails": _pid_lookup_fails,
+    "names-the-exporter": lambda rows, node: [
+        Row(row.labels | {"pod": f"dcgm-exporter-{node.name}", "namespace": "gpu-operator"}, row.values) for row in rows
+    ],
+    "dra-labels": _dra,
+    "old-names": _renamed(_OLD_NAMES, _OLD_LABELS),
+    "new-names": _renamed(_NEW_NAMES, {"Hostname": "hostname"}),
+    "lower-case": _renamed({}, {}, str.lower),
+}
+
+
+def dcgm_rows(node: SimulatedNode, now: float) -> list[Row]:
+    if node.scenario != "frozen":
+        node.memory.pop("frozen", None)
+    rows = [gpu.row(node, now) for gpu in node.gpus]
+    rows = _unlabelled(rows, node) if node.monitor else rows  # DCGM cannot attribute those stacks' pods
+    return SCENARIOS.get(node.scenario, SCENARIOS[""])(rows, node)
+
+
+def dcgm_page(node: SimulatedNode, now: float) -> bytes:
+    return render(dcgm_rows(node, now))

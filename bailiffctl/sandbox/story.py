@@ -1,0 +1,165 @@
+"""What the demo shows. Each step waits for the cluster to confirm it, and fails if it does not."""
+
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import typer
+
+from bailiff import names
+from bailiff.kube.client import ApiError
+from bailiff.kube.objects import Json, Pod, dig
+from bailiff.kube.resources import EVENTS, PODS
+from bailiffctl.output import heading, say, table
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.binaries import SandboxError
+from bailiffctl.sandbox.cluster import Sandbox
+from bailiffctl.sandbox.gpus import SimulatedNode
+from bailiffctl.sandbox.processes import wait_for
+from reaper import conditions
+
+NAMESPACE = "vision"
+_POLICY = """
+idle: {{mode: enforce, timeout: {timeout}, warnBefore: {notice}, startupGrace: 1s}}
+telemetry: {{interval: 1s, collectInterval: 3s, maxGap: 8s}}
+"""
+
+
+class Story:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox, self._api = sandbox, sandbox.api
+        self._events_shown: set[str] = set()
+
+    def tell(self) -> None:
+        self._set_up()
+        self._stamp()
+        self._deny()
+        self._reclaim()
+
+    def stay(self) -> None:
+        plane = self._sandbox.plane
+        self._sandbox.set_policy(_POLICY.format(timeout="10m", notice="5m"))
+        _step("The sandbox stays up until Ctrl-C, with the timeout now at 10m. In another terminal:")
+        path = shlex.quote(f"{Path(sys.executable).parent}:{plane.bin}")
+        typer.echo(f"\n  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n  export PATH={path}:$PATH\n")
+        for line in (
+            f"kubectl get pods -n {NAMESPACE}",
+            "kubectl bailiff status",
+            f"kubectl bailiff explain -n {NAMESPACE} deployment/lab",
+            f"kubectl bailiff restore -n {NAMESPACE} deployment/lab",
+            f"kubectl bailiff extend -n {NAMESPACE} deployment/lab 4h",
+            "kubectl bailiff dashboard    # then open the address that it prints",
+        ):
+            typer.echo(f"  {line}")
+        with suppress(KeyboardInterrupt):
+            signal.pause()
+
+    def _set_up(self) -> None:
+        sandbox = self._sandbox
+        sandbox.install()
+        sandbox.add_node(SimulatedNode("gpu-a", cards=4))
+        sandbox.add_node(SimulatedNode("gpu-b", cards=1, model="Tesla-T4", scenario="down"))
+        self._api.create(manifests.plain("Namespace", NAMESPACE))
+        sandbox.start("webhook")
+        sandbox.start("reaper")
+        sandbox.set_policy(_POLICY.format(timeout="20s", notice="10s"))
+        sandbox.wait_until_admitting()
+        say("Applied install.yaml. The webhook and the reaper run under their own ServiceAccounts.")
+        say("The policy enforces an idle timeout of 20s, where a real one would have 1h.")
+
+    def _stamp(self) -> None:
+        _step("1. A GPU pod is stamped, and its submitter is told the rule")
+        created = self._api.create(manifests.pod(NAMESPACE, "notebook", node="gpu-a"))
+        stamps = created["metadata"].get("annotations", {})
+        _expect(names.IDLE_TIMEOUT in stamps and bool(self._api.warnings), "the pod was not stamped")
+        for warning in self._api.warnings:
+            say(warning, lead="   Warning: ", colour="yellow")
+        for key, value in stamps.items():
+            say(f"{key}: {value}", lead="   ")
+
+    def _deny(self) -> None:
+        _step("2. A request that cannot work is denied, with the values that would")
+        message = ""
+        try:
+            self._api.create(manifests.pod(NAMESPACE, "typo", {"tencent.com/vcuda-core": 150}))
+        except ApiError as error:
+            message = " ".join(str(error).split())
+        _expect("use 100 or 200" in message, "vcuda-core: 150 was not denied")
+        say(message, lead="   Error: ", colour="red")
+
+    def _reclaim(self) -> None:
+        api = self._api
+        _step("3. Idle holders are warned, then reclaimed. The others are left alone")
+        lab = api.create(manifests.workload("Deployment", manifests.pod(NAMESPACE, "lab", node="gpu-a")))
+        api.create(manifests.workload("Job", manifests.pod(NAMESPACE, "train", node="gpu-a", activity="busy")))
+        api.create(manifests.pod(NAMESPACE, "patient", node="gpu-a", annotations={names.IDLE_TIMEOUT: "4h"}))
+        api.create(manifests.pod(NAMESPACE, "unseen", node="gpu-b"))
+        wait_for(lambda: [pod.status.phase for pod in self._pods().values()] == ["Running"] * 5, "five pods to run")
+        api.create(manifests.pod(NAMESPACE, "waiting", activity="busy"))
+        pending = wait_for(lambda: self._pods()["waiting"].status.condition("PodScheduled"), "the scheduler's verdict")
+        _expect(pending.status == "False", "a sixth pod was scheduled on five GPUs")
+        say(f"All 5 GPUs are taken, and pod waiting is Pending: {pending.message.partition('. ')[0]}.", lead="   ")
+
+        self._watch(
+            lambda: not {"notebook", "lab"} & self._pods().keys() and len(self._events_shown) >= 4, "both reclaims"
+        )
+        _expect(dig(api.get(lab), "spec", "replicas") == 0, "the Deployment was not scaled to 0")
+        say()
+        self._show_survivors()
+
+        _step("4. The real scheduler gives a freed GPU to the pod that waited")
+        wait_for(lambda: self._pods()["waiting"].status.phase == "Running", "the waiting pod to run")
+        say()
+        table(
+            ["POD", "STATUS", "NODE"],
+            [(p.metadata.name, p.status.phase, p.spec.node_name) for p in self._pods().values()],
+        )
+
+    def _show_survivors(self) -> None:
+        pods = self._pods()
+        _expect({"train", "patient", "unseen"} <= pods.keys(), "a pod that should have been left alone is gone")
+        state = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
+        summary = msgspec.json.decode(dig(self._api.get(state), "data", "summary.json"))
+        reason, utilization = summary["pods"].get(pods["train"].metadata.uid[:13], ("", 0))
+        _expect(reason == "Busy", "the Job was not seen to be busy")
+        say(f"{reason}, at {utilization}% utilisation.", lead="   Left alone: job/train    ", colour="green")
+        for name, expected in (("patient", "Idle"), ("unseen", "NoTelemetry")):
+            posted, text = wait_for(lambda: conditions.read(self._pods()[name]), f"a verdict on {name}")  # noqa: B023
+            _expect(posted.reason == expected, f"pod {name} is {posted.reason}, not {expected}")
+            say(f"{posted.reason}. {text}", lead=f"   Left alone: pod/{name:<9}", colour="green")
+
+    def _watch(self, done: Callable[[], bool], what: str) -> None:
+        """Prints the reaper's Events as they come."""
+
+        def show() -> bool:
+            events: list[Json] = self._api.list(EVENTS, NAMESPACE, fieldSelector="source=gpu-bailiff")
+            for event in sorted(events, key=lambda event: event["firstTimestamp"]):
+                about = event["involvedObject"]
+                if about["name"] in ("notebook", "lab") and event["metadata"]["uid"] not in self._events_shown:
+                    self._events_shown.add(event["metadata"]["uid"])
+                    lead = f"   {event['firstTimestamp'][11:19]} {event['reason']:<13}"
+                    colour = "red" if event["reason"] == "GPUReclaimed" else "yellow"
+                    say(f"{about['kind'].lower()}/{about['name']}: {event['message']}", lead=lead, colour=colour)
+            return done()
+
+        wait_for(show, what, 120)
+
+    def _pods(self) -> dict[str, Pod]:
+        pods = msgspec.convert(self._api.list(PODS, NAMESPACE), list[Pod])
+        return {pod.metadata.labels["app"]: pod for pod in pods}
+
+
+def _step(title: str) -> None:
+    say()
+    heading(title)
+    time.sleep(1)  # for the reader
+
+
+def _expect(happened: bool, otherwise: str) -> None:
+    if not happened:
+        raise SandboxError(otherwise)

@@ -1,0 +1,80 @@
+"""Finds what `POD` or `KIND/NAME` means, with rights in one namespace only."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Json, Unstructured
+from bailiff.policy.model import Policy
+from bailiff.text import quoted
+from reaper.owners.chain import Link
+from reaper.owners.kinds import POD, Kind, Kinds, known_kinds
+
+_SHORT_NAMES = {
+    "po": "pod",
+    "deploy": "deployment",
+    "rs": "replicaset",
+    "sts": "statefulset",
+    "ds": "daemonset",
+    "cj": "cronjob",
+    "isvc": "inferenceservice",
+    "lws": "leaderworkerset",
+    "vcjob": "job.batch.volcano.sh",
+}
+
+
+class Subject(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+    document: Json | None
+
+    @property
+    def path(self) -> str:
+        return self.kind.resource().path(self.namespace, self.name)
+
+    @property
+    def link(self) -> Link:
+        return Link(self.kind, msgspec.convert(self.document, Unstructured))
+
+    def missing(self) -> ApiError:
+        return ApiError(404, f"there is no {self.kind.kind} {quoted(self.name)} in namespace {self.namespace}")
+
+
+async def find_subject(kube: Kube, text: str, namespace: str | None, policy: Policy | None) -> Subject:
+    word, slash, name = text.rpartition("/")
+    if not name or (slash and not word):
+        raise ApiError(400, f"{quoted(text)} is not POD or KIND/NAME")
+    kind = await _kind(kube, word.lower(), known_kinds(policy.owners if policy else ())) if slash else POD
+    subject = Subject(kind, namespace or kube.namespace, name, None)
+    return subject._replace(document=await kube.find(subject.path, Json))
+
+
+async def _kind(kube: Kube, word: str, kinds: Kinds) -> Kind:
+    name, _, group = _SHORT_NAMES.get(word, word).partition(".")
+    known = next((k for k in kinds.values() if name in (k.kind.lower(), k.plural) and group in ("", k.group)), None)
+    if known and "." not in known.group:
+        return known
+    # Discovery gives the version that this cluster serves, and kinds from a policy that the caller cannot read.
+    for entry in (await kube.get("/apis", Json))["groups"]:
+        if entry["name"] == (known.group if known else group or entry["name"]):
+            for version in entry["versions"]:
+                for resource in await _resources(kube, version["groupVersion"]):
+                    if "/" not in resource["name"] and name in (
+                        resource["name"],
+                        resource["kind"].lower(),
+                        *resource.get("shortNames", ()),
+                    ):
+                        found = Kind(version["groupVersion"], resource["kind"], resource["name"], ("Pod",))
+                        return kinds.get((found.group, found.kind), found)._replace(api_version=found.api_version)
+    raise ApiError(404, f"this cluster has no kind {quoted(word)}")
+
+
+async def _resources(kube: Kube, group_version: str) -> list[Json]:
+    try:
+        return list((await kube.get(f"/apis/{group_version}", Json))["resources"])
+    except ApiError as error:
+        if error.status != 503:  # an aggregated API that is down
+            raise
+        return []

@@ -1,0 +1,76 @@
+{{/* CEL for "this concerns GPUs". webhook/facts.py says the same in Python; a test keeps the two in step.
+     Each takes root and pod, the expression for the pod or pod template. */}}
+
+{{- define "match.containers" -}}
+({{ .pod }}.?spec.?containers.orValue([]) + {{ .pod }}.?spec.?initContainers.orValue([]))
+{{- end }}
+
+{{- define "match.asks" -}}
+({{ include "match.containers" . }}.exists(c,
+  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+    name.contains('/') && string(amounts[name]) != '0' && (name in {{ toJson .root.Values.webhook.extraResources }}
+      || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+      || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+      || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+      || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+|| ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+  key in {{ .pod }}.?metadata.?annotations.orValue({})))
+{{- end }}
+
+{{- define "match.indirect" -}}
+(size({{ .pod }}.?spec.?resourceClaims.orValue([])) > 0
+|| {{ include "match.containers" . }}.exists(c, c.?env.orValue([]).exists(v,
+  v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
+{{- end }}
+
+{{- define "match.any" -}}
+{{ include "match.asks" . }}
+|| {{ include "match.indirect" . }}
+{{- end }}
+
+{{/* A workload also matches while it carries a translation, which may have to be removed. Takes the chart's root. */}}
+{{- define "match.workload" -}}
+{{- $pod := dict "root" . "pod" "t" -}}
+[has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template].exists(t,
+'gpu-bailiff/translated' in t.?metadata.?annotations.orValue({})
+|| {{ include "match.any" $pod }})
+{{- end }}
+
+{{- define "match.overrideChanged" -}}
+(request.operation == 'CREATE' || ['gpu-bailiff/idle-timeout', 'gpu-bailiff/keep-until'].exists(key,
+  key in object.metadata.?annotations.orValue({})
+  && (!(key in oldObject.metadata.?annotations.orValue({}))
+    || object.metadata.annotations[key] != oldObject.metadata.annotations[key])))
+{{- end }}
+
+{{/* One entry of a webhook configuration. Takes root, name, path, failurePolicy, rules and match. */}}
+{{- define "hook" -}}
+- name: {{ .name }}.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: {{ .failurePolicy }}
+  {{- if eq .path "/mutate" }}
+  reinvocationPolicy: IfNeeded
+  {{- end }}
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: {{ .root.Values.webhook.servicePort }}
+      path: {{ .path }}
+  rules: {{ toJson .rules }}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        {{- if eq .name "policy" }}
+        operator: In
+        values: [gpu-bailiff]
+        {{- else }}
+        operator: NotIn
+        values: {{ toJson (prepend .root.Values.webhook.excludedNamespaces "gpu-bailiff") }}
+        {{- end }}
+  matchConditions:
+    - name: {{ .name }}
+      expression: |- {{- .match | nindent 8 }}
+{{- end }}

@@ -1,0 +1,39 @@
+{{- $pod := dict "root" . "pod" "object" }}
+{{- $write := list "CREATE" "UPDATE" }}
+{{- $core := dict "apiGroups" (list "") "apiVersions" (list "v1") }}
+{{- $newPods := list (merge (dict "operations" (list "CREATE") "resources" (list "pods")) $core) }}
+{{- $pods := list (merge (dict "operations" $write "resources" (list "pods")) $core) }}
+{{- $configMaps := list (merge (dict "operations" $write "resources" (list "configmaps")) $core) }}
+{{- $workloads := list
+  (dict "operations" $write "apiGroups" (list "apps") "apiVersions" (list "v1") "resources" (list "deployments" "statefulsets" "daemonsets" "replicasets"))
+  (dict "operations" $write "apiGroups" (list "batch") "apiVersions" (list "v1") "resources" (list "jobs" "cronjobs")) }}
+{{- $asks := include "match.asks" $pod }}
+{{- $changed := include "match.overrideChanged" . }}
+{{- $mutate := dict "root" . "path" "/mutate" "failurePolicy" "Ignore" }}
+{{- $validate := dict "root" . "path" "/validate" "failurePolicy" "Ignore" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpu-bailiff
+  {{- if .Values.certManager.enabled }}
+  annotations: {cert-manager.io/inject-ca-from: gpu-bailiff/gpu-bailiff-webhook}
+  {{- end }}
+webhooks:
+{{ include "hook" (merge (dict "name" "pods" "rules" $newPods "match" (include "match.any" $pod)) $mutate) }}
+{{ include "hook" (merge (dict "name" "workloads" "rules" $workloads "match" (include "match.workload" .)) $mutate) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpu-bailiff
+  {{- if .Values.certManager.enabled }}
+  annotations: {cert-manager.io/inject-ca-from: gpu-bailiff/gpu-bailiff-webhook}
+  {{- end }}
+webhooks:
+# The only entry that fails closed.
+{{ include "hook" (merge (dict "name" "pods" "failurePolicy" "Fail" "rules" $pods "match" (printf "%s\n&& %s" $changed $asks)) $validate) }}
+# A claim or an environment variable may have nothing to do with GPUs.
+{{ include "hook" (merge (dict "name" "indirect" "rules" $pods "match" (printf "%s\n&& %s\n&& !%s" $changed (include "match.indirect" $pod) $asks)) $validate) }}
+{{ include "hook" (merge (dict "name" "workloads" "rules" $workloads "match" (include "match.workload" .)) $validate) }}
+# Fails open, so that the emergency stop works while the webhook is down.
+{{ include "hook" (merge (dict "name" "policy" "rules" $configMaps "match" "object.metadata.?name.orValue('') == 'gpu-bailiff-policy'") $validate) }}

@@ -1,0 +1,61 @@
+{{- if .Values.confineAccounts }}
+{{- $owners := concat .Values.reaper.owners .Values.reaper.extraOwners }}
+{{ include "confine.policy" (dict "name" "gpu-bailiff-reaper") }}
+  matchConstraints:
+    resourceRules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
+      - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [configmaps]}
+      - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases]}
+      - {operations: [CREATE], apiGroups: [bus.volcano.sh], apiVersions: ["*"], resources: [commands]}
+      {{- range $owners }}
+      {{- if .fields }}
+      - {operations: [UPDATE], apiGroups: [{{ .group }}], apiVersions: ["*"], resources: [{{ join ", " .resources }}]}
+      {{- end }}
+      {{- end }}
+  validations:
+    - message: the reaper may create only its state, its Lease and commands that abort a Volcano Job
+      expression: |-
+        request.operation != 'CREATE'
+        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
+          : request.name == (variables.resource == '/configmaps' ? 'gpu-bailiff-state' : 'gpu-bailiff-reaper'))
+    - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
+      expression: |-
+        variables.resource != '/pods' || (
+        variables.new.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
+          == variables.old.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
+        && {{ include "confine.only" (list "/status/conditions") | indent 8 | trim }})
+    - message: the reaper may scale only to 0
+      expression: |-
+        request.operation != 'UPDATE'
+        || variables.new.?spec.?replicas.orValue(0) in [dyn(0), variables.old.?spec.?replicas.orValue(0)]
+    {{- range $owners }}
+    {{- if .fields }}
+    - message: {{ printf "the reaper may change only %s and its own annotation" (join ", " .fields) | quote }}
+      expression: |-
+        !(request.resource.group == '{{ .group }}' && request.resource.resource in {{ toJson .resources }}) || (
+        {{- include "confine.only" (append .fields "/metadata/annotations/gpu-bailiff~1reclaimed") | nindent 8 }})
+    {{- end }}
+    {{- end }}
+---
+{{ include "confine.policy" (dict "name" "gpu-bailiff-webhook") }}
+  matchConstraints:
+    resourceRules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [secrets]}
+      - operations: [UPDATE]
+        apiGroups: [admissionregistration.k8s.io]
+        apiVersions: ["*"]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  validations:
+    # A Secret of another type could be a token for the reaper's account.
+    - message: the webhook may create only its certificate Secret
+      expression: |-
+        request.operation != 'CREATE' || (request.name == 'gpu-bailiff-webhook-tls' && variables.new.type == 'Opaque')
+    - message: the webhook may change only caBundle
+      expression: |-
+        request.operation != 'UPDATE' || (
+        variables.new.?webhooks.orValue([]).map(w, w.name) == variables.old.webhooks.map(w, w.name)
+        && variables.new.webhooks.all(n, variables.old.webhooks.all(o, n.name != o.name || (
+          {{ include "confine.sameBut" (dict "new" "n" "old" "o" "keys" (list "clientConfig")) }}
+          && {{ include "confine.sameBut" (dict "new" "n.clientConfig" "old" "o.clientConfig" "keys" (list "caBundle")) }})))
+        && {{ include "confine.only" (list "/webhooks") | indent 8 | trim }})
+{{- end }}

@@ -1,0 +1,78 @@
+# Everything goes in the namespace gpu-bailiff.
+createNamespace: false
+
+image:
+  repository: gpu-bailiff
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The policy, as text (--set-file policy=policy.yaml) or as a mapping. Given here, it is Helm's, and an upgrade can
+# revert what someone edited in the cluster. Left out, the ConfigMap is yours and no upgrade touches it.
+policy: null
+
+# For both services, such as LOGLEVEL or GPU_UTIL_INTERVAL.
+env: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+
+webhook:
+  replicas: 2
+  servicePort: 443
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  # The API server decides what to send us and cannot read the policy. Keep these two in step with the policy's
+  # exempt.namespaces and requests.extraResources; `gpu-bailiff doctor` reports a difference.
+  excludedNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator, kai-resource-reservation, runai-reservation]
+  extraResources: []
+  certLifetime: 90d
+  caLifetime: 3650d
+
+# Let cert-manager issue the webhook's certificate and publish its CA.
+certManager:
+  enabled: false
+
+reaper:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # Needed for `action: delete`, and for bare pods under `disruptionBudgets: ignore`.
+  allowDelete: false
+  # The owners that the reaper may read, and the fields of each that it may set.
+  owners:
+    - {group: apps, resources: [deployments, replicasets, statefulsets], fields: [/spec/replicas]}
+    - {group: apps, resources: [daemonsets]}
+    - {group: batch, resources: [jobs], fields: [/spec/suspend, /spec/activeDeadlineSeconds]}
+    - {group: batch, resources: [cronjobs]}
+    - {group: kubeflow.org, resources: [notebooks], fields: [/metadata/annotations/kubeflow-resource-stopped]}
+    - {group: kubeflow.org, resources: [workspaces], fields: [/spec/paused]}
+    - group: kubeflow.org
+      resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
+      fields: [/spec/runPolicy/suspend]
+    - {group: trainer.kubeflow.org, resources: [trainjobs], fields: [/spec/suspend]}
+    - {group: jobset.x-k8s.io, resources: [jobsets], fields: [/spec/suspend]}
+    - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets], fields: [/spec/replicas]}
+    - {group: ray.io, resources: [rayclusters, rayjobs, rayservices], fields: [/spec/suspend]}
+    - {group: serving.kserve.io, resources: [inferenceservices], fields: [/metadata/annotations/serving.kserve.io~1stop]}
+    - {group: serving.knative.dev, resources: [services, configurations, revisions]}
+    - {group: argoproj.io, resources: [rollouts], fields: [/spec/replicas]}
+    - {group: batch.volcano.sh, resources: [jobs], fields: [/metadata/annotations/gpu-bailiff~1reclaimed]}
+    - {group: kueue.x-k8s.io, resources: [workloads], fields: [/spec/active], helper: true}
+    - group: keda.sh
+      resources: [scaledobjects]
+      fields: [/metadata/annotations/autoscaling.keda.sh~1paused-replicas]
+      helper: true # paused along with a workload, and never deleted
+  # One entry like those above for each kind under `owners` in the policy.
+  extraOwners: []
+
+# ValidatingAdmissionPolicies that confine each account to the fields that it needs.
+confineAccounts: true
+
+monitoring:
+  podMonitor: false # needs the Prometheus operator, as do the alerts
+  alerts: false
+  grafanaDashboard: false # a ConfigMap for Grafana's dashboard sidecar
+  labels: {}

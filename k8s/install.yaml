@@ -1,0 +1,675 @@
+---
+# Source: gpu-bailiff/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpu-bailiff
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-bailiff
+      app.kubernetes.io/component: webhook
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+# The webhook fills it in.
+apiVersion: v1
+kind: Secret
+metadata: {name: gpu-bailiff-webhook-tls, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpu-bailiff-reaper}
+rules:
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [get, list, watch, patch]}
+  - {apiGroups: [kubeflow.org], resources: [workspaces], verbs: [get, list, watch, patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch, patch]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch, patch]}
+  - {apiGroups: [serving.knative.dev], resources: [services, configurations, revisions], verbs: [get, list, watch]}
+  - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, patch]}
+  - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, patch]}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpu-bailiff-webhook}
+rules:
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates, deviceclasses], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [gpu-bailiff]
+    verbs: [get, list, watch, patch]
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpu-bailiff-reaper}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-bailiff-reaper}
+subjects:
+  - {kind: ServiceAccount, name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpu-bailiff-webhook}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-bailiff-webhook}
+subjects:
+  - {kind: ServiceAccount, name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-policy], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-state], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-credentials], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpu-bailiff-reaper], verbs: [get, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-policy], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-webhook-tls], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-webhook-tls], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-bailiff-reaper}
+subjects:
+  - {kind: ServiceAccount, name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-bailiff-webhook}
+subjects:
+  - {kind: ServiceAccount, name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+spec:
+  selector:
+    app.kubernetes.io/name: gpu-bailiff
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+# Source: gpu-bailiff/templates/reaper.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: gpu-bailiff-reaper, namespace: gpu-bailiff}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-bailiff
+      app.kubernetes.io/component: reaper
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpu-bailiff
+        app.kubernetes.io/component: reaper
+    spec:
+      serviceAccountName: gpu-bailiff-reaper
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpu-bailiff
+              app.kubernetes.io/component: reaper
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: reaper
+          image: gpu-bailiff:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: ["reaper"]
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"256Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+
+---
+# Source: gpu-bailiff/templates/webhook.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: gpu-bailiff-webhook, namespace: gpu-bailiff}
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-bailiff
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpu-bailiff
+        app.kubernetes.io/component: webhook
+    spec:
+      serviceAccountName: gpu-bailiff-webhook
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpu-bailiff
+              app.kubernetes.io/component: webhook
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: webhook
+          image: gpu-bailiff:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: ["webhook","--cert-lifetime","90d","--ca-lifetime","3650d"]
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: https, containerPort: 8443}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"100m","memory":"128Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+
+---
+# Source: gpu-bailiff/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpu-bailiff
+webhooks:
+- name: pods.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /mutate
+  rules: [{"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE"],"resources":["pods"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: pods
+      expression: |-
+        ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
+          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+            name.contains('/') && string(amounts[name]) != '0' && (name in []
+              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+          key in object.?metadata.?annotations.orValue({})))
+        || (size(object.?spec.?resourceClaims.orValue([])) > 0
+        || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
+          v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
+- name: workloads.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /mutate
+  rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["deployments","statefulsets","daemonsets","replicasets"]},{"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs","cronjobs"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: workloads
+      expression: |-
+        [has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template].exists(t,
+        'gpu-bailiff/translated' in t.?metadata.?annotations.orValue({})
+        || ((t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c,
+          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+            name.contains('/') && string(amounts[name]) != '0' && (name in []
+              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+          key in t.?metadata.?annotations.orValue({})))
+        || (size(t.?spec.?resourceClaims.orValue([])) > 0
+        || (t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
+          v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none']))))))
+---
+# Source: gpu-bailiff/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpu-bailiff
+webhooks:
+# The only entry that fails closed.
+- name: pods.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Fail
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /validate
+  rules: [{"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pods"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: pods
+      expression: |-
+        (request.operation == 'CREATE' || ['gpu-bailiff/idle-timeout', 'gpu-bailiff/keep-until'].exists(key,
+          key in object.metadata.?annotations.orValue({})
+          && (!(key in oldObject.metadata.?annotations.orValue({}))
+            || object.metadata.annotations[key] != oldObject.metadata.annotations[key])))
+        && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
+          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+            name.contains('/') && string(amounts[name]) != '0' && (name in []
+              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+          key in object.?metadata.?annotations.orValue({})))
+# A claim or an environment variable may have nothing to do with GPUs.
+- name: indirect.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /validate
+  rules: [{"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["pods"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: indirect
+      expression: |-
+        (request.operation == 'CREATE' || ['gpu-bailiff/idle-timeout', 'gpu-bailiff/keep-until'].exists(key,
+          key in object.metadata.?annotations.orValue({})
+          && (!(key in oldObject.metadata.?annotations.orValue({}))
+            || object.metadata.annotations[key] != oldObject.metadata.annotations[key])))
+        && (size(object.?spec.?resourceClaims.orValue([])) > 0
+        || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
+          v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
+        && !((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
+          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+            name.contains('/') && string(amounts[name]) != '0' && (name in []
+              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+          key in object.?metadata.?annotations.orValue({})))
+- name: workloads.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /validate
+  rules: [{"apiGroups":["apps"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["deployments","statefulsets","daemonsets","replicasets"]},{"apiGroups":["batch"],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["jobs","cronjobs"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: workloads
+      expression: |-
+        [has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template].exists(t,
+        'gpu-bailiff/translated' in t.?metadata.?annotations.orValue({})
+        || ((t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c,
+          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+            name.contains('/') && string(amounts[name]) != '0' && (name in []
+              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
+              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
+              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
+              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
+          key in t.?metadata.?annotations.orValue({})))
+        || (size(t.?spec.?resourceClaims.orValue([])) > 0
+        || (t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
+          v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none']))))))
+# Fails open, so that the emergency stop works while the webhook is down.
+- name: policy.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /validate
+  rules: [{"apiGroups":[""],"apiVersions":["v1"],"operations":["CREATE","UPDATE"],"resources":["configmaps"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values: [gpu-bailiff]
+  matchConditions:
+    - name: policy
+      expression: |-
+        object.metadata.?name.orValue('') == 'gpu-bailiff-policy'
+
+---
+# Source: gpu-bailiff/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: gpu-bailiff-reaper}
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: own-account
+      expression: request.userInfo.username == 'system:serviceaccount:gpu-bailiff:gpu-bailiff-reaper'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: resource, expression: "request.resource.group + '/' + request.resource.resource"}
+  matchConstraints:
+    resourceRules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
+      - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [configmaps]}
+      - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: ["*"], resources: [leases]}
+      - {operations: [CREATE], apiGroups: [bus.volcano.sh], apiVersions: ["*"], resources: [commands]}
+      - {operations: [UPDATE], apiGroups: [apps], apiVersions: ["*"], resources: [deployments, replicasets, statefulsets]}
+      - {operations: [UPDATE], apiGroups: [batch], apiVersions: ["*"], resources: [jobs]}
+      - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [notebooks]}
+      - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [workspaces]}
+      - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]}
+      - {operations: [UPDATE], apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], resources: [trainjobs]}
+      - {operations: [UPDATE], apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets]}
+      - {operations: [UPDATE], apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], resources: [leaderworkersets]}
+      - {operations: [UPDATE], apiGroups: [ray.io], apiVersions: ["*"], resources: [rayclusters, rayjobs, rayservices]}
+      - {operations: [UPDATE], apiGroups: [serving.kserve.io], apiVersions: ["*"], resources: [inferenceservices]}
+      - {operations: [UPDATE], apiGroups: [argoproj.io], apiVersions: ["*"], resources: [rollouts]}
+      - {operations: [UPDATE], apiGroups: [batch.volcano.sh], apiVersions: ["*"], resources: [jobs]}
+      - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
+      - {operations: [UPDATE], apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects]}
+  validations:
+    - message: the reaper may create only its state, its Lease and commands that abort a Volcano Job
+      expression: |-
+        request.operation != 'CREATE'
+        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
+          : request.name == (variables.resource == '/configmaps' ? 'gpu-bailiff-state' : 'gpu-bailiff-reaper'))
+    - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
+      expression: |-
+        variables.resource != '/pods' || (
+        variables.new.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
+          == variables.old.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
+        && variables.new.all(k, k in ["status","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["status","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"status"].orValue({}).all(k, k in ["conditions"] || (k in variables.old[?"status"].orValue({}) && variables.new[?"status"].orValue({})[k] == variables.old[?"status"].orValue({})[k])) && variables.old[?"status"].orValue({}).all(k, k in ["conditions"] || k in variables.new[?"status"].orValue({})))
+    - message: the reaper may scale only to 0
+      expression: |-
+        request.operation != 'UPDATE'
+        || variables.new.?spec.?replicas.orValue(0) in [dyn(0), variables.old.?spec.?replicas.orValue(0)]
+    - message: "the reaper may change only /spec/replicas and its own annotation"
+      expression: |-
+        !(request.resource.group == 'apps' && request.resource.resource in ["deployments","replicasets","statefulsets"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/suspend, /spec/activeDeadlineSeconds and its own annotation"
+      expression: |-
+        !(request.resource.group == 'batch' && request.resource.resource in ["jobs"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["suspend","activeDeadlineSeconds"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend","activeDeadlineSeconds"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /metadata/annotations/kubeflow-resource-stopped and its own annotation"
+      expression: |-
+        !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["notebooks"]) || (
+        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["kubeflow-resource-stopped","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["kubeflow-resource-stopped","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+    - message: "the reaper may change only /spec/paused and its own annotation"
+      expression: |-
+        !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["workspaces"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["paused"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["paused"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/runPolicy/suspend and its own annotation"
+      expression: |-
+        !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["pytorchjobs","tfjobs","xgboostjobs","paddlejobs","jaxjobs","mpijobs"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["runPolicy"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["runPolicy"] || k in variables.new[?"spec"].orValue({}))
+        && variables.new[?"spec"][?"runPolicy"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"][?"runPolicy"].orValue({}) && variables.new[?"spec"][?"runPolicy"].orValue({})[k] == variables.old[?"spec"][?"runPolicy"].orValue({})[k])) && variables.old[?"spec"][?"runPolicy"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"][?"runPolicy"].orValue({})))
+    - message: "the reaper may change only /spec/suspend and its own annotation"
+      expression: |-
+        !(request.resource.group == 'trainer.kubeflow.org' && request.resource.resource in ["trainjobs"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/suspend and its own annotation"
+      expression: |-
+        !(request.resource.group == 'jobset.x-k8s.io' && request.resource.resource in ["jobsets"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/replicas and its own annotation"
+      expression: |-
+        !(request.resource.group == 'leaderworkerset.x-k8s.io' && request.resource.resource in ["leaderworkersets"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/suspend and its own annotation"
+      expression: |-
+        !(request.resource.group == 'ray.io' && request.resource.resource in ["rayclusters","rayjobs","rayservices"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /metadata/annotations/serving.kserve.io~1stop and its own annotation"
+      expression: |-
+        !(request.resource.group == 'serving.kserve.io' && request.resource.resource in ["inferenceservices"]) || (
+        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["serving.kserve.io/stop","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["serving.kserve.io/stop","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+    - message: "the reaper may change only /spec/replicas and its own annotation"
+      expression: |-
+        !(request.resource.group == 'argoproj.io' && request.resource.resource in ["rollouts"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /metadata/annotations/gpu-bailiff~1reclaimed and its own annotation"
+      expression: |-
+        !(request.resource.group == 'batch.volcano.sh' && request.resource.resource in ["jobs"]) || (
+        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+    - message: "the reaper may change only /spec/active and its own annotation"
+      expression: |-
+        !(request.resource.group == 'kueue.x-k8s.io' && request.resource.resource in ["workloads"]) || (
+        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["active"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["active"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /metadata/annotations/autoscaling.keda.sh~1paused-replicas and its own annotation"
+      expression: |-
+        !(request.resource.group == 'keda.sh' && request.resource.resource in ["scaledobjects"]) || (
+        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["autoscaling.keda.sh/paused-replicas","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["autoscaling.keda.sh/paused-replicas","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+---
+# Source: gpu-bailiff/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: gpu-bailiff-webhook}
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: own-account
+      expression: request.userInfo.username == 'system:serviceaccount:gpu-bailiff:gpu-bailiff-webhook'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: resource, expression: "request.resource.group + '/' + request.resource.resource"}
+  matchConstraints:
+    resourceRules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [secrets]}
+      - operations: [UPDATE]
+        apiGroups: [admissionregistration.k8s.io]
+        apiVersions: ["*"]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  validations:
+    # A Secret of another type could be a token for the reaper's account.
+    - message: the webhook may create only its certificate Secret
+      expression: |-
+        request.operation != 'CREATE' || (request.name == 'gpu-bailiff-webhook-tls' && variables.new.type == 'Opaque')
+    - message: the webhook may change only caBundle
+      expression: |-
+        request.operation != 'UPDATE' || (
+        variables.new.?webhooks.orValue([]).map(w, w.name) == variables.old.webhooks.map(w, w.name)
+        && variables.new.webhooks.all(n, variables.old.webhooks.all(o, n.name != o.name || (
+          n.all(k, k in ["clientConfig"] || (k in o && n[k] == o[k])) && o.all(k, k in ["clientConfig"] || k in n)
+          && n.clientConfig.all(k, k in ["caBundle"] || (k in o.clientConfig && n.clientConfig[k] == o.clientConfig[k])) && o.clientConfig.all(k, k in ["caBundle"] || k in n.clientConfig))))
+        && variables.new.all(k, k in ["webhooks","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["webhooks","metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({})))
+
+---
+# Source: gpu-bailiff/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gpu-bailiff-reaper}
+spec: {policyName: gpu-bailiff-reaper, validationActions: [Deny]}
+---
+# Source: gpu-bailiff/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gpu-bailiff-webhook}
+spec: {policyName: gpu-bailiff-webhook, validationActions: [Deny]}
