@@ -125,7 +125,7 @@ async def _explain(kube: Kube, target: str, namespace: str | None) -> Explanatio
 
 def _verdict(pod: Pod, chain: Chain, rule: str, summary: Summary | None) -> PodVerdict:
     verdict, utilization = summary.pods.get(short(pod.metadata.uid), ("", None)) if summary else ("", None)
-    message = f"{rule} The reaper has seen no lasting idleness; it writes nothing on a new or working pod."
+    message = f"{rule} No lasting idleness has been seen: it works, or has just started."
     row = PodVerdict(
         pod.metadata.name, pod.spec.node_name, wording.reference(workload_of(chain)), verdict or "Active", message
     )

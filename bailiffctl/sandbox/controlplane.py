@@ -84,14 +84,7 @@ class ControlPlane:
             self.run("kube-scheduler", *common)
 
     def wait_until_ready(self, apiserver: Process) -> None:
-        def ready() -> bool:
-            apiserver.check_running()
-            try:
-                return bool(self.api.request("GET", "/readyz"))
-            except ApiError:
-                return False
-
-        wait_for(ready, "the API server", 180)
+        wait_for(lambda: apiserver.answers(self.api.http, "/readyz"), "the API server", 180)
 
     def run(self, program: str, *arguments: str) -> Process:
         process = Process([self.bin / program, *arguments], self.folder / f"{program}.log")

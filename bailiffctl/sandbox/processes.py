@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import httpx
+
 from bailiffctl.sandbox.binaries import SandboxError
 
 T = TypeVar("T")
@@ -75,6 +77,13 @@ class Process:
         if self.popen.poll() is not None:
             tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
             raise SandboxError(f"{self.log.stem} exited with {self.popen.returncode}:\n{tail}")
+
+    def answers(self, http: httpx.Client, path: str) -> bool:
+        self.check_running()
+        try:
+            return http.get(path).is_success
+        except httpx.TransportError:
+            return False
 
     def stop(self, patience: float = 15) -> None:
         self.popen.terminate()

@@ -21,11 +21,7 @@ class Service(Process):
         )
 
     def is_ready(self) -> bool:
-        self.check_running()
-        try:
-            return self._http.get("/readyz").is_success
-        except httpx.TransportError:
-            return False
+        return self.answers(self._http, "/readyz")
 
     def wait_until_ready(self) -> None:
         wait_for(self.is_ready, f"{self.log.stem} to be ready", 120)

@@ -74,7 +74,8 @@ def judge(known: Device | None, reading: Reading, settings: Telemetry, forget_af
         }
     life = [signal for signal in _LIFE if signal in values]
     # Energy always grows. Where it stands still, the readings are old, whatever else differs between two rows.
-    if not life or values[life[0]] != last.values.get(life[0], values[life[0]]):
+    launching = values.get(Signal.LAST_KERNEL) == 0
+    if not life or launching or values[life[0]] != last.values.get(life[0], values[life[0]]):
         device.moved_at = at
 
     work = _work(device, last, settings)
@@ -172,5 +173,5 @@ def _follow_power(device: Device, thresholds: Thresholds) -> None:
     device.hung_since = None
     if device.reason is Reason.IDLE:
         device.resting_watts = min(watts, device.resting_watts or watts)
-    elif activity(reading) >= _REAL_WORK:
+    elif device.reason is Reason.BUSY and activity(reading) >= _REAL_WORK:
         device.working_watts = watts if working is None else 0.7 * working + 0.3 * watts

@@ -1,0 +1,91 @@
+"""One simulated node under the reaper's parser, evidence and plan, in virtual time with the default policy."""
+
+import msgspec
+
+from bailiff.gpus.nodes import describe
+from bailiff.kube.objects import Node, Pod
+from bailiff.policy.parse import parse_policy
+from bailiff.times import format_instant
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.gpus import Tenant, render
+from bailiffctl.sandbox.kubelets import running_status
+from bailiffctl.sandbox.scenarios import dcgm_page
+from reaper.evidence.ledger import Ledger
+from reaper.holders import holder_of
+from reaper.owners.chain import pod_link
+from reaper.plan import Notice, Step, decide, terms_of
+from reaper.telemetry.exposition import PageParser
+from reaper.telemetry.readings import Snapshot
+from reaper.workloads import group
+
+START = 1_900_000_000.0
+HOUR = 3600
+
+
+class Timeline:
+    def __init__(self, node, policy="idle: {mode: enforce}"):
+        self.node, self.policy, self.now = node, parse_policy(policy), START
+        self.ledger, self.pods, self.tenants = Ledger(), {}, {}
+        self.notices, self.warned, self.reclaimed = {}, {}, {}
+        self.page = lambda: dcgm_page(node, self.now)
+        self._parsers = [PageParser(node.name, per_container=flag) for flag in (False, True)]
+        self._gpus = describe(msgspec.convert(node.manifest(), Node), self.policy.requests)
+        self._workloads = None
+
+    def add(self, name, activity="idle", limits=manifests.ONE_GPU, devices=1, **spec):
+        pod = manifests.pod("ml", name, limits, nodeName=self.node.name, **spec)
+        pod["metadata"] |= {"uid": name, "creationTimestamp": format_instant(self.now)}
+        self.pods[name] = pod | {"status": running_status(msgspec.convert(pod, Pod), "127.0.0.1")}
+        self.restart(name)
+        self.tenants[name] = Tenant(name, "ml", name, "main", activity)
+        self.node.assign(self.tenants[name], devices)
+        return self
+
+    def restart(self, name):
+        self.status(name)["containerStatuses"][0]["state"] = {"running": {"startedAt": format_instant(self.now)}}
+
+    def status(self, name):
+        self._workloads = None
+        return self.pods[name]["status"]
+
+    def workloads(self):
+        if self._workloads is None:
+            holders = [
+                holder_of(msgspec.convert(pod, Pod), self._gpus, self.policy.requests, {}) for pod in self.pods.values()
+            ]
+            self._workloads = group([(h, (pod_link(h.pod.metadata),)) for h in holders], self.policy, {})
+        return self._workloads
+
+    def run(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            self.now += self.policy.telemetry.interval
+            self.sweep()
+        return self
+
+    def sweep(self):
+        snapshot = Snapshot()
+        try:
+            if self.node.scenario in ("down", "hangs", "trickles", "garbage", "cut-short", "endless"):
+                raise ValueError("no page")
+            snapshot.readings += self._parsers[0].parse(self.page(), self.now)
+        except ValueError as error:
+            snapshot.faults[self.node.name] = str(error)
+        if self.node.monitor:
+            snapshot.readings += self._parsers[1].parse(render(self.node.monitor_rows(self.now)), self.now)
+        self.ledger.record(snapshot, [self.node.name], self.policy, self.now)
+        for workload in self.workloads():
+            name, (member,) = workload.uid, workload.members
+            self.ledger.advance(member.holder, member.idle.startup_grace, self.policy, self.now)
+            verdict = decide(
+                workload, self.ledger.clocks, self.notices.get(name), None, 0, self.policy.telemetry, self.now
+            )
+            if verdict.step is Step.WARN and name not in self.reclaimed:
+                self.notices[name], self.warned[name] = Notice(terms_of(workload), verdict.deadline), self.now
+            elif verdict.step is Step.WITHDRAW:
+                del self.notices[name]
+            elif verdict.step is Step.RECLAIM:
+                self.reclaimed.setdefault(name, self.now)
+
+    def outcome(self, name):
+        return "reclaimed" if name in self.reclaimed else self.ledger.clocks[name].reason

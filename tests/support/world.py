@@ -1,0 +1,168 @@
+"""One test's namespace, nodes and reapers on a sandbox."""
+
+import itertools
+import json
+import os
+
+import msgspec
+
+from bailiff import names
+from bailiff.kube.objects import Pod, dig
+from bailiff.kube.resources import EVENTS, PODS
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.api import path_of
+from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS
+from bailiffctl.sandbox.gpus import ACTIVITY, SimulatedNode
+from bailiffctl.sandbox.processes import wait_for
+from reaper import conditions
+from tests.support import cli
+
+STATE = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
+LEASE = manifests.plain("Lease", names.REAPER, names.NAMESPACE) | {"apiVersion": "coordination.k8s.io/v1"}
+QUICK = {
+    "idle": {"mode": "enforce", "timeout": "3s", "warnBefore": "1s", "startupGrace": "0s"},
+    "telemetry": {"interval": "500ms", "collectInterval": "2s", "maxGap": "6s"},
+    "safety": {"maxReclaimsPerHour": 500},
+}
+_NUMBERS = itertools.count()
+
+
+class World:
+    def __init__(self, sandbox, prometheus=None):
+        self.sandbox, self.api, self.prometheus = sandbox, sandbox.api, prometheus
+        self.namespace = f"test-{os.getpid()}-{next(_NUMBERS)}"
+        self.nodes, self.reapers, self._made = [], [], []
+
+    def __enter__(self):
+        self._namespace = self.api.create(manifests.plain("Namespace", self.namespace))
+        self.policy()
+        return self
+
+    def __exit__(self, *_):
+        ended = [reaper for reaper in self.reapers if reaper.popen.poll() not in (None, 0, -9)]
+        for reaper in self.reapers:
+            reaper.kill()
+            print(reaper.log.read_text()[-6000:])  # shown when a test fails
+        for manifest in (*reversed(self._made), STATE, LEASE, self._namespace):
+            self.api.delete(manifest)
+        self.api.request("DELETE", PODS.path(self.namespace), gracePeriodSeconds="0")
+        for node in self.nodes:
+            self.sandbox.remove_node(node)
+        if self.prometheus:
+            self.prometheus.scrape([])
+        assert not ended, "a reaper crashed"
+
+    def policy(self, **sections):
+        """The quick timings, with these keys on top."""
+        policy = QUICK | {key: QUICK[key] | value if key in QUICK else value for key, value in sections.items()}
+        if self.prometheus:
+            own = {"url": self.prometheus.url, "selector": {"cluster": self.namespace}}
+            policy["telemetry"] = {"source": "prometheus", "prometheus": own} | policy["telemetry"] | {"interval": "1s"}
+        self.sandbox.set_policy(json.dumps(policy))
+
+    def node(self, name="a", *, serve=None, **description):
+        node = self.sandbox.add_node(SimulatedNode(f"{self.namespace}-{name}", **description), **serve or {})
+        self.nodes.append(node)
+        if self.prometheus:
+            self.prometheus.scrape([target for node in self.nodes for target in self._targets(node)])
+        return node
+
+    def _targets(self, node):
+        labels = {"namespace": "gpu-operator", "pod": f"dcgm-exporter-{node.name}", "container": "exporter", "cluster": self.namespace}
+        yield f"{node.address}:{DCGM_PORT}", labels
+        if monitor := MONITORS.get(node.monitor):
+            yield f"{node.address}:{monitor.port}", labels | {"pod": f"monitor-{node.name}", "__metrics_path__": monitor.path}
+
+    def reaper(self, lease="10s", **options):
+        self.reapers.append(self.sandbox.start("reaper", "--lease-duration", lease, **options))
+        self.reapers[-1].wait_until_ready()
+        return self.reapers[-1]
+
+    def manifest(self, name, limits=manifests.ONE_GPU, **options):
+        return manifests.pod(self.namespace, name, limits, **options)
+
+    def create(self, manifest):
+        self._made.append(self.api.create(manifest))
+        return self._made[-1]
+
+    def pod(self, name, limits=manifests.ONE_GPU, *, owner=None, **options):
+        return self.create(owned_by(owner, self.manifest(name, limits, **options)))
+
+    def workload(self, kind, name, spec=None, *, owner=None, metadata=None, **options):
+        manifest = manifests.workload(kind, self.manifest(name, **options), **spec or {})
+        manifest["metadata"] |= metadata or {}
+        return self.create(owned_by(owner, manifest))
+
+    def secret(self, **data):
+        return self.create(manifests.plain("Secret", names.CREDENTIALS_SECRET, names.NAMESPACE, stringData=data))
+
+    def annotate(self, item, key, value):
+        return self.api.patch(item, {"metadata": {"annotations": {key: value}}})
+
+    def set_activity(self, app, activity):
+        for pod in self.pods(app):
+            self.annotate(pod, ACTIVITY, activity)
+
+    def pods(self, app=None):
+        return self.api.list(PODS, self.namespace, **{"labelSelector": f"app={app}"} if app else {})
+
+    def running(self, app, count=1):
+        def enough():
+            pods = [pod for pod in self.pods(app) if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]]
+            return pods if len(pods) >= count else None
+
+        return wait_for(enough, f"{count} of {app} to run")
+
+    def verdicts(self, app):
+        return [conditions.read(msgspec.convert(pod, Pod)) for pod in self.pods(app)]
+
+    def verdict(self, app, *reasons):
+        """Waits until a pod of `app` carries one of these reasons. Returns what its condition says, and its text."""
+        return wait_for(lambda: next((v for v in self.verdicts(app) if v and v[0].reason in reasons), None), f"{app} to be {reasons}")
+
+    def gone(self, *apps):
+        wait_for(lambda: not any(pod["metadata"]["labels"]["app"] in apps for pod in self.pods()), f"{apps} to go")
+
+    def field(self, item, *path):
+        return dig(self.api.get(item), *path)
+
+    def until(self, item, path, value):
+        wait_for(lambda: self.field(item, *path) == value, f"{path} of {path_of(item)} to be {value}")
+
+    def events(self, name, reason=None):
+        events = self.api.list(EVENTS, self.namespace, fieldSelector=f"source=gpu-bailiff,involvedObject.name={name}")
+        return sorted((e for e in events if reason in (None, e["reason"])), key=lambda e: int(e["metadata"]["resourceVersion"]))
+
+    def event(self, name, reason):
+        return wait_for(lambda: self.events(name, reason), f"the Event {reason} on {name}")[-1]
+
+    def sweeps(self, count, reaper=None):
+        """For showing that something does not happen."""
+        reaper = reaper or self.reapers[-1]
+        target = reaper.metric("gpu_bailiff_sweeps_total") + count
+        wait_for(lambda: reaper.metric("gpu_bailiff_sweeps_total") >= target, f"{count} more sweeps", 60 + count)
+
+    def stored(self, key="state.json"):
+        return json.loads(self.field(STATE, "data", key) or "{}")
+
+    def cli(self, *arguments, kubeconfig=None):
+        return cli(*arguments, KUBECONFIG=str(kubeconfig or self.sandbox.plane.kubeconfig))
+
+    def user(self, role="edit"):
+        """The kubeconfig of someone who has rights in this namespace only."""
+        self.api.create(manifests.plain("ServiceAccount", role, self.namespace))
+        binding = {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": self.namespace}],
+        }
+        self.api.create(manifests.plain("RoleBinding", role, self.namespace) | binding)
+        token = self.sandbox.plane.token_for(self.namespace, role)
+        return self.sandbox.plane.write_kubeconfig(f"{self.namespace}-{role}", token, self.namespace)
+
+
+def owned_by(owner, manifest, **changes):
+    if owner:
+        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {key: owner["metadata"][key] for key in ("name", "uid")}
+        manifest["metadata"]["ownerReferences"] = [reference | {"controller": True} | changes]
+    return manifest

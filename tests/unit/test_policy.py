@@ -1,0 +1,176 @@
+import json
+
+import jsonschema
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bailiff.overrides import timeout_in_force
+from bailiff.policy.environment import policy_in_force
+from bailiff.policy.model import Policy, Subject
+from bailiff.policy.parse import parse_policy
+from bailiff.policy.schema import policy_schema
+from bailiff.quantities import parse_quantity
+from bailiff.times import NEVER, format_duration, parse_duration, parse_instant, parse_timeout
+from bailiff.yamlfile import FileError
+from tests.support import ROOT
+
+SHIPPED = yaml.safe_load((ROOT / "k8s/policy.yaml").read_text())["data"]["policy.yaml"]
+REFERENCE = (ROOT / "docs/policy.md").read_text().split("```yaml\n")[1].split("```")[0]
+BOMB = "a: &a [x, x]\n" + "".join(
+    f"{b}: &{b} [*{a}, *{a}, *{a}, *{a}, *{a}]\n" for a, b in zip("abcdefghijklmno", "bcdefghijklmnop", strict=True)
+)
+
+
+def test_the_documented_defaults_are_the_defaults():
+    assert parse_policy(REFERENCE) == parse_policy("") == parse_policy("# nothing\n---\n") == Policy()
+
+
+def test_the_shipped_policy_observes_and_its_serving_profile_can_be_uncommented():
+    assert parse_policy(SHIPPED).idle.mode == "observe"
+    lines = SHIPPED.replace("# - name: serving", "- name: serving").replace("#   ", "  ")
+    serving = parse_policy(lines).profiles[1].idle
+    assert (serving.timeout, serving.reclaim_when) == (4 * 3600, "contended")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("idle:\n  timeuot: 1h", 'line 2: unknown key "timeuot" in idle: did you mean "timeout"?'),
+        ("idle: {mode: on}", 'idle.mode: "on" is not allowed: use enforce or observe'),
+        ("idle: {timeout: 90}", 'idle.timeout: "90" is not a duration'),
+        ("idle: {timeout: 2d}", "2d is above maxTimeout (24h)"),
+        ("idle: {timeout: }", "idle.timeout is empty"),
+        ("version: 2", 'version: "2" is not allowed: use 1'),
+        ("requests: {memoryFactor: 0.5}", "use a whole number, at least 1"),
+        ("requests: {cardMemory: 16384}", "write it with a unit"),
+        ("requests: {rules: {vcuda-cor: off}}", 'did you mean "vcuda-core"?'),
+        ("exempt: {namespaces: ml}", "it must be a list"),
+        ("idle: {}\nidle: {}", "line 2: the key 'idle' is already on line 1"),
+        ("idle:\n\tmode: enforce", "line 2: not valid YAML"),
+        ("- a", "the policy is a list"),
+        ("profiles: [{match: {}}]", "profiles[0].name is missing"),
+        ("profiles: [{name: default}]", "profiles[0].name"),
+        ("profiles: [{name: a, match: {labels: {a: b}}, requests: {mode: warn}}]", "must match by namespaces"),
+        (
+            "requests: {maxGpusPerPod: 1}\nprofiles: [{name: a, requests: {maxGpusPerPod: 8}}]",
+            "line 2: profiles[0].requests.maxGpusPerPod",
+        ),
+        ("telemetry: {source: prometheus}", "a URL is needed"),
+        ("telemetry: {prometheus: {url: 'http://me:secret@127.0.0.1'}}", "holds credentials"),
+        ("telemetry: {interval: 5m}", "use 5m30s or more"),
+        ("telemetry: {prometheus: {selector: {'a\"}': b}}}", "not a Prometheus label name"),
+        ("owners: [{apiVersion: a.io/v1, kind: A, plural: as, field: /status/x, value: 1}]", "under /spec"),
+        (BOMB, "once its aliases are expanded"),
+        ("[" * 150 + "]" * 150, "nested more than 100 levels"),
+        ("a: &a [*a]", "no finished anchor"),
+        ("#" * 300_000, "larger than 256 KiB"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_policy_names_the_key_the_value_and_what_is_allowed(text, message):
+    with pytest.raises(FileError) as refusal:
+        parse_policy(text)
+    assert message in str(refusal.value)
+
+
+def test_bare_words_anchors_and_windows_files_read_as_meant():
+    text = """
+profiles:
+  - {name: a, idle: &slow {timeout: 2h}}
+  - {name: b, idle: {<<: *slow, mode: observe}}
+idle: {mode: enforce}
+requests: {rules: {vcuda-core: off}}
+exempt: {labels: {keep: true, tier: 010}}
+"""
+    policy = parse_policy(text)
+    assert (policy.requests.rules, policy.exempt.labels) == ({"vcuda-core": "off"}, {"keep": "true", "tier": "010"})
+    assert [(p.idle.timeout, p.idle.mode) for p in policy.profiles] == [(7200, "enforce"), (7200, "observe")]
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert parse_policy(text.replace("\n", "\r\n").encode(encoding)) == policy
+
+
+def test_the_first_matching_profile_wins():
+    policy = parse_policy(
+        "profiles: [{name: a, match: {namespaces: [ml-*], kinds: [job]}}, {name: b, match: {labels: {x: y}}}]"
+    )
+    subjects = [("ml-1", {"x": "y"}, "Job"), ("ml-1", {"x": "y"}, "Pod"), ("web", {}, "Job")]
+    assert [policy.profile_for(Subject(n, {}, labels, (kind,))).name for n, labels, kind in subjects] == [
+        "a",
+        "b",
+        "default",
+    ]
+
+
+def test_the_cleaner_controllers_settings_carry_over():
+    environ = {
+        "GPU_UTIL_INTERVAL": "2d",
+        "IMPORTANT_WORKLOADS": "a, b",
+        "FORBID_DELETE_LABEL": "keep:me",
+        "IGNORED_GPU_TYPES": "K80",
+    }
+    policy = policy_in_force("exempt: {workloads: [c]}", environ)
+    assert (policy.idle.timeout, policy.exempt.workloads) == (2 * 86400, ("c", "a", "b"))
+    assert policy.exempt.covers_model("Tesla-k80")
+    assert [bool(policy.exempt.covering_key("n", "x", {"keep": value})) for value in ("me", "not")] == [True, False]
+    assert policy_in_force("", {"FORBID_DELETE_LABEL": "keep"}).exempt.covering_key("n", "x", {"keep": "any"})
+    assert policy_in_force("idle: {timeout: 5m}", environ).idle.timeout == 300
+
+
+@pytest.mark.parametrize(
+    ("workload", "pod", "origin", "hours"),
+    [
+        (None, None, None, 2),
+        (None, "30m", "user", 0.5),
+        ("5h", "30m", "user", 5),
+        (None, "1h", "default", 2),  # the policy has grown since: at once
+        (None, "3h", "default", 3),  # it has shrunk: only for new pods
+        (None, "never", "user", 24),
+        ("4 hours", "30m", "user", 24),
+    ],
+)
+def test_which_timeout_is_in_force(workload, pod, origin, hours):
+    def notes(**values):
+        return {f"gpu-bailiff/{key.replace('_', '-')}": value for key, value in values.items() if value}
+
+    profile = parse_policy("idle: {timeout: 2h}").profile_for(Subject("n", {}, {}, ()))
+    found = timeout_in_force(notes(idle_timeout=workload), notes(idle_timeout=pod, timeout_from=origin), profile)
+    assert (found.seconds / 3600, bool(found.fault)) == (hours, workload == "4 hours")
+
+
+def test_the_published_schema_is_current_and_agrees_with_the_parser():
+    schema = json.loads((ROOT / "k8s/policy.schema.json").read_text())
+    assert schema == json.loads(json.dumps(policy_schema())), "run `make generate`"
+    for text in (SHIPPED, REFERENCE, "requests: {rules: {vcuda-core: off}, cardMemory: 16Gi}"):
+        jsonschema.validate(yaml.safe_load(text), schema)
+    for text in ("idle: {timeuot: 1h}", "idle: {timeout: 90}", "requests: {rules: {nope: warn}}"):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(yaml.safe_load(text), schema)
+
+
+@given(st.integers(0, len(REFERENCE)), st.integers(0, 12), st.text(" \n:-[]{}&*!|>'\"#,<0.9eé\x00", max_size=6))
+def test_no_damage_to_a_policy_causes_anything_but_a_message(start, length, noise):
+    try:
+        assert isinstance(parse_policy(REFERENCE[:start] + noise + REFERENCE[start + length :]), Policy)
+    except FileError as error:
+        assert error.cause
+
+
+@given(
+    st.text("0123456789.+-_eEmkKiGTZ:smhdw ²", max_size=26)
+    | st.from_regex(r"\d{4}-\d\d-\d\dT\d\d:00:00[+-]\d\d:00", fullmatch=True)
+)
+def test_the_small_parsers_return_a_finite_number_or_say_why_not(text):
+    for parse in (parse_quantity, parse_duration, parse_instant):
+        try:
+            assert abs(parse(text)) < 1e90
+        except ValueError as error:
+            assert str(error).startswith('"')
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("1h30m", 5400), ("24h", 86400), ("2d", 172800), ("500ms", 0.5), ("never", NEVER)]
+)
+def test_durations_round_trip(text, seconds):
+    assert (parse_timeout(text), format_duration(seconds)) == (seconds, text)

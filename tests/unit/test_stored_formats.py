@@ -1,0 +1,62 @@
+"""What a release stored must open in every later one. These literals are never edited; a new version adds its own."""
+
+import pytest
+
+from bailiff.kube.objects import Condition, Pod, PodStatus
+from certs.rotation import Lifetimes, Material, next_step
+from reaper import conditions
+from reaper.owners.record import record_on
+from reaper.state import TooNew, decode_state
+
+
+def test_the_reclaimed_annotation_version_1():
+    text = '{"version":1,"at":"2027-01-01T00:00:00Z","why":"idle","field":["spec","replicas"],"value":0,"before":3,"keda":{"name":"s"}}'
+    record = record_on({"metadata": {"annotations": {"gpu-bailiff/reclaimed": text}}})
+    assert (record.field, record.before, record.keda.name, record.encode()) == (("spec", "replicas"), 3, "s", text)
+    with pytest.raises(ValueError, match="version 2"):
+        record_on({"metadata": {"annotations": {"gpu-bailiff/reclaimed": '{"version":2}'}}})
+
+
+def test_the_state_version_1():
+    text = """{"version":1,"leader":"a","hold":{"since":5,"busy":12,"quiet":["u"]},"keepUntilSeen":{"u 1f":7},"reclaims":[
+      {"at":1,"namespace":"ml","kind":"Job","name":"j","uid":"u","verb":"release","gpus":2,"freeBy":9,"pod":"p",
+       "outcome":"undone","undoneBy":"flux"}]}"""
+    state = decode_state({"state.json": text})
+    assert (state.reclaims[0].undone_by, state.hold.busy, state.keep_until_seen) == ("flux", 12, {"u 1f": 7})
+    with pytest.raises(TooNew):
+        decode_state({"state.json": '{"version":2,"reclaims":"anything"}'})
+
+
+def test_the_pod_condition():
+    message = "Words [for people]. [timeout=1h since=1970-01-01T00:01:00Z deadline=1970-01-01T01:01:00Z warned=release]"
+    posted, text = conditions.read(
+        Pod(status=PodStatus(conditions=(Condition("gpu-bailiff/Idle", "True", "Warned", message),)))
+    )
+    assert (posted.since, posted.deadline, posted.timeout, posted.terms, text) == (
+        60,
+        3660,
+        3600,
+        "release",
+        "Words [for people].",
+    )
+
+
+def test_the_certificate_secret_version_1_through_a_whole_rotation():
+    lifetimes, material, layouts = Lifetimes(15, 40), None, []
+    for now in range(1_900_000_000, 1_900_000_041):
+        material = next_step(material, True, lifetimes, now)
+        assert Material.from_secret(material.to_secret()) == material
+        layouts.append(" ".join(sorted(material.to_secret())))
+    assert list(dict.fromkeys(layouts)) == [
+        "ca.crt ca.key tls.crt tls.key version",
+        "ca.crt ca.key next-ca.crt next-ca.key tls.crt tls.key version",
+        "ca.crt ca.key next-ca.crt next-ca.key next-published tls.crt tls.key version",
+        "ca.crt ca.key retired-ca.crt tls.crt tls.key version",
+    ]
+
+
+def test_a_ca_that_is_not_published_never_signs():
+    first = material = next_step(None, False, Lifetimes(15, 40), 1_900_000_000)
+    for now in range(1_900_000_000, 1_900_000_039):
+        material = next_step(material, False, Lifetimes(15, 40), now)
+    assert (material.ca, bool(material.next_ca)) == (first.ca, True)
