@@ -8,7 +8,7 @@ from typing import TypeVar
 from bailiff.kube.client import ApiError, Kube
 from bailiff.logs import configure_logging
 from bailiff.policy.environment import policy_in_force
-from bailiffctl.output import fail
+from bailiffctl.output import BAD_INPUT, NEGATIVE, fail
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def with_cluster(kubeconfig: str | None, context: str | None, job: Callable[[Kub
     try:
         return asyncio.run(run())
     except ApiError as error:
-        fail(str(error))
+        fail(str(error), NEGATIVE if "denied the request" in str(error) else BAD_INPUT)
 
 
 def run_service(kubeconfig: str | None, context: str | None, serve: Callable[[Kube], Awaitable[None]]) -> None:

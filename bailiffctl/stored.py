@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import TypeVar
 
-import msgspec
-
 from bailiff import names
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Data
@@ -12,7 +10,7 @@ from bailiff.kube.resources import CONFIGMAPS, Resource
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
 from reaper import state
-from reaper.summary import Summary
+from reaper.summary import Summary, decode_summary
 
 T = TypeVar("T")
 
@@ -37,10 +35,10 @@ async def read_policy(kube: Kube) -> Policy | None:
 async def read_reaper(kube: Kube, now: float) -> tuple[state.State | None, Summary | None]:
     """Its state, and its summary if that is recent."""
     configmap = await read_own(kube, names.STATE_CONFIGMAP)
-    stored = summary = None
+    data, stored = configmap.data if configmap else {}, None
     with suppress(ValueError):
-        stored = state.decode_state(configmap.data if configmap else {})
-        summary = msgspec.json.decode(configmap.data.get(state.SUMMARY_KEY, "") if configmap else "", type=Summary)
+        stored = state.decode_state(data)
+    summary = decode_summary(data)
     return stored, summary if summary and now - summary.at <= summary.valid_for else None
 
 

@@ -1,4 +1,4 @@
-"""What a new leader takes over from the pods' conditions."""
+"""What a new leader takes over from the pods' conditions and the state."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +11,8 @@ from reaper.evidence.ledger import Ledger
 from reaper.plan import Notice
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
+from reaper.state import short
+from reaper.summary import Summary
 from reaper.workloads import Workload
 
 
@@ -42,3 +44,11 @@ def take_over(
         # One that no clock supports is inherited too, so that it gets withdrawn.
         if given := [notice for notice in notices if notice]:
             reporter.notices[workload.uid] = max(given, key=lambda notice: notice.deadline)
+
+
+def recall_work(workloads: Iterable[Workload], summary: Summary | None, ledger: Ledger, now: float) -> None:
+    """An outage that stalls every job may restart the reaper too, and the mass-idle hold must know who was working."""
+    for uid in (member.holder.uid for workload in workloads for member in workload.members):
+        if summary and summary.pods.get(short(uid), ("",))[0] == Reason.BUSY:
+            clock = ledger.clocks.setdefault(uid, Clock(state_since=now))
+            clock.busy_at, clock.duty, clock.duty_when_busy = min(summary.at, now), 1, 1

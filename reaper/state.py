@@ -78,13 +78,16 @@ class StateStore:
         self.state = State(VERSION)
         self.too_new = ""  # while a later release's state is there, it is left alone and nothing is reclaimed
         self.lift_asked = False
+        self.found: Mapping[str, str] = {}  # the ConfigMap's data, as the previous leader left it
         self._kube = kube
         self._version: str | None = None
         self._stored: State | None = None
 
     async def load(self, leader: str) -> bool:
         """For a new leader. Returns whether an earlier one's state was there."""
-        self._take(await self._kube.find(PATH, Data))
+        configmap = await self._kube.find(PATH, Data)
+        self.found = configmap.data if configmap else {}
+        self._take(configmap)
         self.state = replace(self._stored or State(VERSION), leader=leader)
         found = self._stored is not None
         await self.save()

@@ -1,11 +1,14 @@
 """What the reaper sees, in brief, for `status`, `doctor` and the dashboard."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+
+import msgspec
 
 from bailiff.kube.objects import Partial
 from reaper.evidence.ledger import Ledger
 from reaper.reasons import Reason
-from reaper.state import VERSION, short
+from reaper.state import SUMMARY_KEY, VERSION, short
 from reaper.telemetry.readings import Signal
 
 EVERY_SWEEPS = 10
@@ -34,6 +37,14 @@ class Summary(Partial, frozen=True):
     valid_for: float
     pods: dict[str, tuple[str, int | None]] = {}  # by short UID: the reason of its own evidence, and its utilisation
     coverage: tuple[Coverage, ...] = ()
+
+
+def decode_summary(data: Mapping[str, str]) -> Summary | None:
+    try:
+        summary = msgspec.json.decode(data.get(SUMMARY_KEY, ""), type=Summary)
+    except (ValueError, RecursionError):
+        return None
+    return summary if summary.version == VERSION else None
 
 
 def summarize(ledger: Ledger, interval: float, now: float) -> Summary:

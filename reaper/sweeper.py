@@ -20,7 +20,7 @@ from reaper.evidence.clock import freshness
 from reaper.evidence.ledger import Ledger
 from reaper.followup import FollowUp, name_of
 from reaper.gate import Gate
-from reaper.handover import take_over
+from reaper.handover import recall_work, take_over
 from reaper.inventory import Inventory
 from reaper.keep_until import KeepUntil
 from reaper.notices import Notifier
@@ -76,6 +76,7 @@ class Sweeper:
             # Without the state, a hold or a spent budget may have been lost, so every clock starts again.
             last_sweep = self._lease.note if await self._store.load(self._lease.identity) else ""
             take_over(workloads, last_sweep, ledger, reporter, policy.telemetry, time.time())
+            recall_work(workloads, summary.decode_summary(self._store.found), ledger, time.time())
             self._swept_at = time.time()
         else:
             await self._store.refresh()
@@ -154,6 +155,7 @@ class Sweeper:
             await record_event(self._kube, "v1", "ConfigMap", about, "MassIdleHold", message, warning=bool(hold))
         self._store.state = replace(state, hold=hold)
         metrics.HOLD.set(bool(hold))
+        await self._store.save()  # a restart must not lose a hold
 
     async def _reclaim(
         self,

@@ -150,7 +150,8 @@ def _rule(chain: Chain, policy: Policy | None, namespace_labels: dict[str, str])
     if names.IDLE_TIMEOUT in workload:
         return f"Timeout {workload[names.IDLE_TIMEOUT]}, from the workload's annotation."
     if names.IDLE_TIMEOUT in pod:
-        return f"Timeout {pod[names.IDLE_TIMEOUT]}, from {pod.get(names.TIMEOUT_FROM, names.FROM_USER)}, as stamped on the pod."
+        origin = pod.get(names.TIMEOUT_FROM, names.FROM_USER)
+        return f"Timeout {pod[names.IDLE_TIMEOUT]}, from {origin}, as stamped on the pod."
     return "Its timeout is the policy's."
 
 

@@ -6,7 +6,6 @@ import subprocess
 import time
 from pathlib import Path
 
-from bailiff.kube.client import ApiError
 from bailiff.times import DAY
 from bailiffctl.sandbox.api import Api
 from bailiffctl.sandbox.binaries import binaries

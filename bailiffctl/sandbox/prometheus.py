@@ -21,7 +21,9 @@ class Prometheus(Process):
         # As in dcgm-exporter's charts, honor_labels is off: a clashing label becomes exported_*.
         job = {"job_name": "sandbox", "file_sd_configs": [{"files": [str(self._targets)], "refresh_interval": "1s"}]}
         timing = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        (folder / "config.yaml").write_text(json.dumps({"global": timing, "scrape_configs": [job], "rule_files": ["rules.yaml"]}))
+        (folder / "config.yaml").write_text(
+            json.dumps({"global": timing, "scrape_configs": [job], "rule_files": ["rules.yaml"]})
+        )
         arguments = (
             f"--config.file={folder / 'config.yaml'}",
             f"--storage.tsdb.path={folder / 'data'}",
@@ -38,4 +40,6 @@ class Prometheus(Process):
         draft.replace(self._targets)
 
     def query(self, expression: str) -> list[Json]:
-        return list(self.http.get("/api/v1/query", params={"query": expression}).raise_for_status().json()["data"]["result"])
+        return list(
+            self.http.get("/api/v1/query", params={"query": expression}).raise_for_status().json()["data"]["result"]
+        )

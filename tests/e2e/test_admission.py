@@ -43,7 +43,11 @@ def test_every_case_gets_its_verdict_through_the_api_server(sandbox):
         for case in cases:
             _, denial = dry_run(sandbox.api, case.pod)
             warned = set(rules_in(sandbox.api.warnings)) - {"no-node-fits"}  # this sandbox has no such nodes
-            if (set(rules_in(denial)), warned, bool(denial)) != (set(case.denied.split()), set(case.warned.split()), bool(case.denied)):
+            if (set(rules_in(denial)), warned, bool(denial)) != (
+                set(case.denied.split()),
+                set(case.warned.split()),
+                bool(case.denied),
+            ):
                 wrong.append((case.name, denial, sandbox.api.warnings))
     assert wrong == []
 
@@ -119,7 +123,7 @@ def test_applying_twice_changes_nothing_and_an_edit_replaces_the_translation(wor
     (pod,) = wait_for(lambda: world.pods("case"), "its pod")
     assert (limits(pod), pod["metadata"]["annotations"][LIMIT]) == first[1:]
     assert apply("Deployment", {GPU: 0.5}) == (2, {CORE: 50, MEMORY: 32}, None)
-    assert apply("Deployment", {}, notes={WANT: "4Gi"})[1:] == ({CORE: 25, MEMORY: 16}, None)
+    assert apply("Deployment", {GPU: 0.25}, notes={WANT: "2Gi"})[1:] == ({CORE: 25, MEMORY: 8}, None)
     assert apply("Deployment", {GPU: 1})[1:] == ({GPU: 1}, None)
     replica_sets = Resource("apps/v1", "replicasets")
     wait_for(lambda: len(world.api.list(replica_sets, world.namespace)) >= 2, "a rollout")
@@ -146,19 +150,39 @@ def test_the_card_size_is_read_from_the_nodes(world):
 
 def test_the_match_conditions_and_the_python_agree(sandbox):
     sandbox.set_policy("requests: {mode: warn}")
-    others = ["nvidia.com/mig-1g.10gb", "nvidia.com/mig-1c.3g.20gb", "amd.com/cpx_nps1", "nvidia.com/mig-x", "amd.com/xgmi", "rdma/hca", "nvidia.com/gpus"]
+    others = [
+        "nvidia.com/mig-1g.10gb",
+        "nvidia.com/mig-1c.3g.20gb",
+        "amd.com/cpx_nps1",
+        "nvidia.com/mig-x",
+        "amd.com/xgmi",
+        "rdma/hca",
+        "nvidia.com/gpus",
+    ]
     pods = [request({name: amount}) for name in (*RESOURCES, *others) for amount in (1, 0)]
-    pods += [request({}, {key: "1"}) for key in (WANT, "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", names.IDLE_TIMEOUT, "mps")]
-    pods += [request({}, main=env(name, value)) for name in ("NVIDIA_VISIBLE_DEVICES", "OTHER") for value in ("all", "void", "none", "")]
+    pods += [
+        request({}, {key: "1"})
+        for key in (WANT, "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", names.IDLE_TIMEOUT, "mps")
+    ]
+    pods += [
+        request({}, main=env(name, value))
+        for name in ("NVIDIA_VISIBLE_DEVICES", "OTHER")
+        for value in ("all", "void", "none", "")
+    ]
     pods += [
         request({"cpu": 1}),
         request({}, requests={GPU: 1}),
         request({}, init=[container("i", {GPU: 1})]),
-        request({}, main={"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]}),
+        request(
+            {},
+            main={
+                "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]
+            },
+        ),
         request({}, resourceClaims=[{"name": "c", "resourceClaimName": "absent"}]),
     ]
     webhook, seen = sandbox.services[0], []
-    for item, pod in [(item, pod) for pod in pods for item in (pod, manifests.workload("CronJob", pod))]:
+    for item, pod in [(each, p) for p in pods for each in (p, manifests.workload("CronJob", p))]:
         before = webhook.metric("gpu_bailiff_admissions_total")
         dry_run(sandbox.api, item)
         called = webhook.metric("gpu_bailiff_admissions_total") > before
@@ -169,7 +193,9 @@ def test_the_match_conditions_and_the_python_agree(sandbox):
 
 def test_claims_are_looked_up_and_one_that_does_not_exist_yet_passes(world):
     def pod(claim, **more):
-        return request({}, resourceClaims=[{"name": "c", "resourceClaimName": claim}], **more) | {"metadata": {"name": "p", "namespace": world.namespace}}
+        return request({}, resourceClaims=[{"name": "c", "resourceClaimName": claim}], **more) | {
+            "metadata": {"name": "p", "namespace": world.namespace}
+        }
 
     def dra(kind, name, namespace, spec):
         return world.create(manifests.plain(kind, name, namespace, spec=spec) | {"apiVersion": "resource.k8s.io/v1"})
@@ -180,7 +206,10 @@ def test_claims_are_looked_up_and_one_that_does_not_exist_yet_passes(world):
         asked = {"name": "r", "exactly": {"deviceClassName": device_class, "count": count}}
         dra("ResourceClaim", name, world.namespace, {"devices": {"requests": [asked]}})
     wait_for(lambda: rules_in(dry_run(world.api, pod("three"))[1]) == ["max-gpus"], "the claims to be seen")
-    stamped = [names.IDLE_TIMEOUT in dry_run(world.api, pod(claim))[0]["metadata"].get("annotations", {}) for claim in ("two", "nic", "absent")]
+    stamped = [
+        names.IDLE_TIMEOUT in dry_run(world.api, pod(claim))[0]["metadata"].get("annotations", {})
+        for claim in ("two", "nic", "absent")
+    ]
     assert stamped == [True, False, False]
     mixed = pod("two", main={"resources": {"limits": {GPU: 1}, "claims": [{"name": "c"}]}})
     assert "mixed-stacks" in rules_in(dry_run(world.api, mixed)[1])
@@ -209,8 +238,13 @@ def test_a_bad_edit_of_the_policy_is_refused_at_apply(sandbox):
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)
 def test_each_example_is_admitted_and_stamped(world, example):
     world.policy(requests={"sharing": re.search(r"requests\.sharing: (\S+)", example.read_text())[1]})
-    *needed, last = (d | {"metadata": d["metadata"] | {"namespace": world.namespace}} for d in yaml.safe_load_all(example.read_text()))
+    *needed, last = (
+        d | {"metadata": d["metadata"] | {"namespace": world.namespace}}
+        for d in yaml.safe_load_all(example.read_text())
+    )
     for manifest in needed:
         world.create(manifest)
-    wait_for(lambda: names.OWNER in world.api.create(last, dryRun="All")["metadata"].get("annotations", {}), "the stamp")
+    wait_for(
+        lambda: names.OWNER in world.api.create(last, dryRun="All")["metadata"].get("annotations", {}), "the stamp"
+    )
     assert set(rules_in(world.api.warnings)) <= {"no-node-fits"}

@@ -8,7 +8,6 @@ import yaml
 from bailiff import names
 from bailiff.kube.client import Kube
 from bailiff.kube.resources import Resource
-from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.processes import wait_for
 from bailiffctl.subjects import find_subject
@@ -22,7 +21,10 @@ REPLICAS, SUSPEND, RUN_POLICY = ("spec", "replicas"), ("spec", "suspend"), ("spe
 RECORD = ("metadata", "annotations", names.RECLAIMED)
 PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
 COMMANDS = Resource("bus.volcano.sh/v1alpha1", "commands")
-VOLUME = {"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
+VOLUME = {
+    "metadata": {"name": "data"},
+    "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -43,8 +45,15 @@ def restore_as(kubeconfig, target):
 
 def test_the_chart_grants_exactly_the_fields_in_the_table():
     owners = yaml.safe_load((ROOT / "k8s/chart/values.yaml").read_text())["reaper"]["owners"]
-    granted = {(o["group"], r): [pointer_path(f) for f in o.get("fields", [])] for o in owners if not o.get("helper") for r in o["resources"]}
-    needed = {(k.group, k.plural): [RECORD if k.switch is ABORT else k.switch.path] if k.switch else [] for k in KINDS[1:]}
+    granted = {
+        (o["group"], r): [pointer_path(f) for f in o.get("fields", [])]
+        for o in owners
+        if not o.get("helper")
+        for r in o["resources"]
+    }
+    needed = {
+        (k.group, k.plural): [RECORD if k.switch is ABORT else k.switch.path] if k.switch else [] for k in KINDS[1:]
+    }
     needed["batch", "jobs"].append(("spec", "activeDeadlineSeconds"))
     assert granted == needed
 
@@ -69,13 +78,43 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
     stopped = ("metadata", "annotations", "kubeflow-resource-stopped")
     children = [
         world.workload("StatefulSet", "nb", owner=top("notebook/x", custom(world, "notebooks", "x"), stopped, ...)),
-        world.workload("StatefulSet", "ws", owner=top("workspace/x", custom(world, "workspaces", "x"), ("spec", "paused"), True)),
-        world.workload("Deployment", "isvc", owner=top("isvc/x", custom(world, "inferenceservices", "x"), ("metadata", "annotations", "serving.kserve.io/stop"), "true")),
+        world.workload(
+            "StatefulSet", "ws", owner=top("workspace/x", custom(world, "workspaces", "x"), ("spec", "paused"), True)
+        ),
+        world.workload(
+            "Deployment",
+            "isvc",
+            owner=top(
+                "isvc/x",
+                custom(world, "inferenceservices", "x"),
+                ("metadata", "annotations", "serving.kserve.io/stop"),
+                "true",
+            ),
+        ),
         world.workload("Job", "set", owner=top("jobset/x", custom(world, "jobsets", "x"), SUSPEND, True)),
-        world.workload("ReplicaSet", "roll", owner=top("rollout/x", custom(world, "rollouts", "x", replicas=1, selector={"matchLabels": {"app": "roll"}}), REPLICAS, 0), metadata={"labels": {"app": "roll"}}),
-        inner := world.create(owned_by(top("trainjob/x", custom(world, "trainjobs", "x"), SUSPEND, True), custom(world, "jobsets", "inner"))),
+        world.workload(
+            "ReplicaSet",
+            "roll",
+            owner=top(
+                "rollout/x",
+                custom(world, "rollouts", "x", replicas=1, selector={"matchLabels": {"app": "roll"}}),
+                REPLICAS,
+                0,
+            ),
+            metadata={"labels": {"app": "roll"}},
+        ),
+        inner := world.create(
+            owned_by(
+                top("trainjob/x", custom(world, "trainjobs", "x"), SUSPEND, True), custom(world, "jobsets", "inner")
+            )
+        ),
         world.workload("Job", "train", owner=inner),
-        world.workload("StatefulSet", "leader", owner=top("lws/x", custom(world, "leaderworkersets", "x", replicas=1), REPLICAS, 0), limits={}),
+        world.workload(
+            "StatefulSet",
+            "leader",
+            owner=top("lws/x", custom(world, "leaderworkersets", "x", replicas=1), REPLICAS, 0),
+            limits={},
+        ),
     ]
     children.append(world.workload("StatefulSet", "workers", owner=world.running("leader")[0]))
     world.pod("ray", owner=top("raycluster/x", custom(world, "rayclusters", "x", suspend=False), SUSPEND, True))
@@ -85,21 +124,33 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
 
     queued = world.workload("Job", "queued", metadata={"labels": {"kueue.x-k8s.io/queue-name": "q"}})
     children.append(queued)
-    top("job/queued", custom(world, "workloads", "entry", {"kueue.x-k8s.io/job-uid": queued["metadata"]["uid"]}), ("spec", "active"), False)
+    top(
+        "job/queued",
+        custom(world, "workloads", "entry", {"kueue.x-k8s.io/job-uid": queued["metadata"]["uid"]}),
+        ("spec", "active"),
+        False,
+    )
     top("deploy/scaled", world.workload("Deployment", "scaled"), REPLICAS, 0)
-    scaler = world.create(custom(world, "scaledobjects", "s", annotations={PAUSE[-1]: "1"}, scaleTargetRef={"name": "scaled"}))
+    scaler = world.create(
+        custom(world, "scaledobjects", "s", annotations={PAUSE[-1]: "1"}, scaleTargetRef={"name": "scaled"})
+    )
     volcano = world.create(custom(world, "jobs", "v"))
     world.pod("volcano", owner=volcano)
     user = world.user()
 
     reaper = world.reaper()
     for item, path, _, released in switches.values():
-        wait_for(lambda i=item, p=path, r=released: world.field(i, *p) if r is ... else world.field(i, *p) == r, path_of(item))
+        wait_for(
+            lambda i=item, p=path, r=released: world.field(i, *p) if r is ... else world.field(i, *p) == r,
+            path_of(item),
+        )
     world.until(scaler, PAUSE, "0")
     (command,) = wait_for(lambda: world.api.list(COMMANDS, world.namespace), "Volcano's command")
     assert (command["action"], command["target"]["uid"]) == ("AbortJob", volcano["metadata"]["uid"])
     world.gone("deployment", "replicaset", "statefulset", "job", "run", "scaled")
-    assert [child["metadata"]["name"] for child in (*children, cron) if world.field(child, "spec") != child["spec"]] == []
+    assert [
+        child["metadata"]["name"] for child in (*children, cron) if world.field(child, "spec") != child["spec"]
+    ] == []
     reaper.stop()
 
     explained = json.loads(world.cli("explain", "notebook/x", "-o", "json", kubeconfig=user).stdout)
@@ -107,9 +158,10 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
     world.api.patch(volcano, {"status": {"state": {"phase": "Aborted"}}}, "status")
     for target in (*switches, "vcjob/v"):
         restore_as(user, target)
-    assert {target: (world.field(item, *path), world.field(item, *RECORD)) for target, (item, path, _, _) in switches.items()} == {
-        target: (before, None) for target, (_, _, before, _) in switches.items()
-    }
+    assert {
+        target: (world.field(item, *path), world.field(item, *RECORD))
+        for target, (item, path, _, _) in switches.items()
+    } == {target: (before, None) for target, (_, _, before, _) in switches.items()}
     assert world.field(scaler, *PAUSE) == "1"
     assert sorted(c["action"] for c in world.api.list(COMMANDS, world.namespace)) == ["AbortJob", "ResumeJob"]
     assert world.running("deployment", 2)
@@ -119,7 +171,9 @@ def test_each_trap_is_heeded(world):
     node = world.node(cards=16).name
     lossy = {"volumeClaimTemplates": [VOLUME], "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}
     world.workload("StatefulSet", "lossy", lossy, nodeName=node)
-    world.workload("StatefulSet", "lossy-notebook", lossy, nodeName=node, owner=world.create(custom(world, "notebooks", "x")))
+    world.workload(
+        "StatefulSet", "lossy-notebook", lossy, nodeName=node, owner=world.create(custom(world, "notebooks", "x"))
+    )
     ray_job = world.create(custom(world, "rayjobs", "x"))
     world.pod("ray-job", owner=world.create(owned_by(ray_job, custom(world, "rayclusters", "a"))))
     old_crd = world.create(custom(world, "rayservices", "x"))
@@ -129,7 +183,9 @@ def test_each_trap_is_heeded(world):
     world.workload("DaemonSet", "daemon")
     world.pod("static", annotations={"kubernetes.io/config.mirror": "1"}, nodeName=node)
     world.pod("executor", owner=world.pod("driver", {}))
-    blocking = world.workload("Job", "blocking", owner=world.workload("CronJob", "cron", {"concurrencyPolicy": "Forbid"}))
+    blocking = world.workload(
+        "Job", "blocking", owner=world.workload("CronJob", "cron", {"concurrencyPolicy": "Forbid"})
+    )
     victim = world.workload("Deployment", "victim", limits={})
     world.pod("wrong-kind", owner=victim, labels={"app": "wrong-kind"})
     rollout = world.create(custom(world, "rollouts", "x", replicas=1, selector={"matchLabels": {"app": "another"}}))
@@ -155,7 +211,9 @@ def test_each_trap_is_heeded(world):
     assert [world.field(item, *REPLICAS) for item in (victim, rollout, unselected)] == [1, 1, 0]
     assert (world.field(training, *RUN_POLICY), world.field(old_crd, *RECORD)) == (None, None)
     assert "cannot be undone" in world.event("blocking", "GPUIdle")["message"]
-    wait_for(lambda: "'Failed'" in str(world.field(blocking, "status", "conditions")), "the Job to stop blocking its CronJob")
+    wait_for(
+        lambda: "'Failed'" in str(world.field(blocking, "status", "conditions")), "the Job to stop blocking its CronJob"
+    )
     assert all(world.running(app) for app in verdicts)
 
 
@@ -180,9 +238,19 @@ def test_what_fights_back_is_named_and_left_alone_but_a_person_just_gets_a_fresh
 
 
 def test_restore_refuses_a_stale_or_forged_record(world):
-    record = {"version": 1, "at": "2027-01-01T00:00:00Z", "why": "idle", "field": ["spec", "replicas"], "value": 0, "before": 5}
+    record = {
+        "version": 1,
+        "at": "2027-01-01T00:00:00Z",
+        "why": "idle",
+        "field": ["spec", "replicas"],
+        "value": 0,
+        "before": 5,
+    }
     deployment = world.workload("Deployment", "d")
-    for change, message in (({}, "no longer released"), ({"field": ["spec", "paused"]}, "not how this kind is released")):
+    for change, message in (
+        ({}, "no longer released"),
+        ({"field": ["spec", "paused"]}, "not how this kind is released"),
+    ):
         world.annotate(deployment, names.RECLAIMED, json.dumps(record | change))
         result = world.cli("restore", "-n", world.namespace, "deployment/d")
         assert (result.returncode, message in result.stderr) == (1, True)

@@ -39,7 +39,9 @@ def test_the_story(each_source):
 
     audits = [line for line in map(json.loads, reaper.log.read_text().splitlines()) if line["event"] == "audit"]
     assert sorted(line["workload"] for line in audits) == ["Deployment/lab", "Pod/notebook"]
-    assert [values["utilization"] for pod in audits[0]["evidence"].values() for values in pod["readings"].values()] == [0]
+    assert [values["utilization"] for pod in audits[0]["evidence"].values() for values in pod["readings"].values()] == [
+        0
+    ]
     assert reaper.metric("gpu_bailiff_reclaims_total", namespace=world.namespace) == 2
     wait_for(lambda: [entry.get("outcome") for entry in world.stored()["reclaims"]] == ["freed"] * 2, "the follow-up")
 
@@ -190,7 +192,9 @@ def test_contended_takes_only_what_a_waiting_pod_needs(each_source):
 def test_a_bad_policy_that_got_through_leaves_the_last_good_one(world):
     world.node()
     reaper = world.reaper()
-    hooks = manifests.plain("ValidatingWebhookConfiguration", "gpu-bailiff") | {"apiVersion": "admissionregistration.k8s.io/v1"}
+    hooks = manifests.plain("ValidatingWebhookConfiguration", "gpu-bailiff") | {
+        "apiVersion": "admissionregistration.k8s.io/v1"
+    }
     condition = world.api.get(hooks)["webhooks"][3]["matchConditions"][0]["expression"]
 
     def match_policy(expression):

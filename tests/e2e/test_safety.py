@@ -1,9 +1,7 @@
-import json
 import signal
 import sys
 import time
 
-from bailiff import names
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
 from tests.support.world import LEASE, STATE
@@ -20,7 +18,9 @@ run()
 
 
 def budget(world, name, selector, **spec):
-    manifest = manifests.plain("PodDisruptionBudget", name, world.namespace, spec={"selector": {"matchLabels": selector}, **spec})
+    manifest = manifests.plain(
+        "PodDisruptionBudget", name, world.namespace, spec={"selector": {"matchLabels": selector}, **spec}
+    )
     return world.create(manifest | {"apiVersion": "policy/v1"})
 
 
@@ -36,7 +36,9 @@ def test_a_disruption_budget_must_cover_all_the_pods_that_would_go(each_source):
     world.pod("bare")
     budget(world, "always-one", {"app": "bare"}, minAvailable=1)
     world.reaper()
-    assert "one-at-a-time allows 1 of the 2" in wait_for(lambda: (t := world.verdict("pair", "DisruptionBudget")[1]) and "allows 1" in t and t, "the budget")
+    assert "one-at-a-time allows 1 of the 2" in wait_for(
+        lambda: (t := world.verdict("pair", "DisruptionBudget")[1]) and "allows 1" in t and t, "the budget"
+    )
     world.verdict("bare", "DisruptionBudget")
     assert world.field(pair, *REPLICAS) == 2
     world.api.patch(one_at_a_time, {"spec": {"maxUnavailable": 2}})
@@ -52,9 +54,14 @@ def test_the_hourly_budget_survives_a_restart_and_the_loss_of_the_state(each_sou
         world.pod(name, labels={"app": "idle"})
     reaper = world.reaper()
     world.verdict("idle", "ReclaimBudget")
-    for damage in (lambda: world.api.delete(STATE), lambda: world.api.patch(STATE, {"data": {"state.json": "{broken"}})):
+    for damage in (
+        lambda: world.api.delete(STATE),
+        lambda: world.api.patch(STATE, {"data": {"state.json": "{broken"}}),
+    ):
         damage()
-        wait_for(lambda: '"verb":"evict"' in (world.field(STATE, "data", "state.json") or ""), "the state to be written back")
+        wait_for(
+            lambda: '"verb":"evict"' in (world.field(STATE, "data", "state.json") or ""), "the state to be written back"
+        )
     reaper.stop()
     reaper = world.reaper()
     wait_for(lambda: reaper.metric("gpu_bailiff_workloads", reason="ReclaimBudget") == 1, "the new reaper to hold back")
@@ -81,14 +88,21 @@ def test_an_outage_that_stalls_every_job_kills_none(each_source):
     world.node(cards=12)
     for number in range(12):
         world.pod(f"job-{number}", activity="busy", labels={"app": "job"})
-    reaper = world.reaper()
+    reaper = world.reaper(lease="3s")
     wait_for(lambda: reaper.metric("gpu_bailiff_gpus", state="busy") == 12, "all to be seen working")
     world.sweeps(6)
+    if world.prometheus:  # here the outage takes the reaper down too
+        wait_for(lambda: str(world.stored("summary.json")).count("'Busy'") == 12, "the summary")
+        reaper.kill()
+        reaper = None
     world.set_activity("job", "idle")
+    reaper = reaper or world.reaper()
     since = world.verdict("job", "MassIdleHold")[0].since
     reaper.stop()
     reaper = world.reaper()
-    wait_for(lambda: reaper.metric("gpu_bailiff_last_sweep_timestamp_seconds") > since + 14, "sweeps well past the timeout")
+    wait_for(
+        lambda: reaper.metric("gpu_bailiff_last_sweep_timestamp_seconds") > since + 14, "sweeps well past the timeout"
+    )
     assert (len(world.pods()), reaper.metric("gpu_bailiff_mass_idle_hold")) == (12, 1)
     if world.prometheus:
         world.set_activity("job", "busy")

@@ -2,7 +2,11 @@
 
 from bailiffctl.sandbox.processes import wait_for
 
-BOOLEAN, INTEGER, OPEN = {"type": "boolean"}, {"type": "integer"}, {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+BOOLEAN, INTEGER, OPEN = (
+    {"type": "boolean"},
+    {"type": "integer"},
+    {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+)
 SUSPEND = {"suspend": BOOLEAN}
 RUN_POLICY = {"runPolicy": {"type": "object", "properties": SUSPEND}}
 # By plural: the API version, the kind, and the only fields that its spec keeps.
@@ -32,7 +36,12 @@ KINDS = {
 def install(api):
     for plural, (api_version, kind, fields) in KINDS.items():
         group, version = api_version.split("/")
-        properties = {"spec": {"type": "object", "properties": fields}, "status": OPEN, "action": {"type": "string"}, "target": OPEN}
+        properties = {
+            "spec": {"type": "object", "properties": fields},
+            "status": OPEN,
+            "action": {"type": "string"},
+            "target": OPEN,
+        }
         served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
         crd = {
             "apiVersion": "apiextensions.k8s.io/v1",

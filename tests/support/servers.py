@@ -37,7 +37,7 @@ def http_server(sandbox, handler, tls=None, host=None, port=9900):
 
 @contextmanager
 def balancer(sandbox, backends):
-    """Plays kube-proxy for the webhook's Service: each connection goes to the next of `backends`, a list that may change."""
+    """Plays kube-proxy for the webhook's Service: each connection goes to the next of `backends`, which may change."""
     turn = iter(range(10**9))
 
     async def pipe(reader, writer):
@@ -47,7 +47,9 @@ def balancer(sandbox, backends):
         writer.close()
 
     async def connect(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection(backends[next(turn) % len(backends)], sandbox.service_port)
+        far_reader, far_writer = await asyncio.open_connection(
+            backends[next(turn) % len(backends)], sandbox.service_port
+        )
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
     async def close():

@@ -68,10 +68,18 @@ class World:
         return node
 
     def _targets(self, node):
-        labels = {"namespace": "gpu-operator", "pod": f"dcgm-exporter-{node.name}", "container": "exporter", "cluster": self.namespace}
+        labels = {
+            "namespace": "gpu-operator",
+            "pod": f"dcgm-exporter-{node.name}",
+            "container": "exporter",
+            "cluster": self.namespace,
+        }
         yield f"{node.address}:{DCGM_PORT}", labels
         if monitor := MONITORS.get(node.monitor):
-            yield f"{node.address}:{monitor.port}", labels | {"pod": f"monitor-{node.name}", "__metrics_path__": monitor.path}
+            yield (
+                f"{node.address}:{monitor.port}",
+                labels | {"pod": f"monitor-{node.name}", "__metrics_path__": monitor.path},
+            )
 
     def reaper(self, lease="10s", **options):
         self.reapers.append(self.sandbox.start("reaper", "--lease-duration", lease, **options))
@@ -108,7 +116,11 @@ class World:
 
     def running(self, app, count=1):
         def enough():
-            pods = [pod for pod in self.pods(app) if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]]
+            pods = [
+                pod
+                for pod in self.pods(app)
+                if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+            ]
             return pods if len(pods) >= count else None
 
         return wait_for(enough, f"{count} of {app} to run")
@@ -118,7 +130,10 @@ class World:
 
     def verdict(self, app, *reasons):
         """Waits until a pod of `app` carries one of these reasons. Returns what its condition says, and its text."""
-        return wait_for(lambda: next((v for v in self.verdicts(app) if v and v[0].reason in reasons), None), f"{app} to be {reasons}")
+        return wait_for(
+            lambda: next((v for v in self.verdicts(app) if v and v[0].reason in reasons), None),
+            f"{app} to be {reasons}",
+        )
 
     def gone(self, *apps):
         wait_for(lambda: not any(pod["metadata"]["labels"]["app"] in apps for pod in self.pods()), f"{apps} to go")
@@ -131,7 +146,9 @@ class World:
 
     def events(self, name, reason=None):
         events = self.api.list(EVENTS, self.namespace, fieldSelector=f"source=gpu-bailiff,involvedObject.name={name}")
-        return sorted((e for e in events if reason in (None, e["reason"])), key=lambda e: int(e["metadata"]["resourceVersion"]))
+        return sorted(
+            (e for e in events if reason in (None, e["reason"])), key=lambda e: int(e["metadata"]["resourceVersion"])
+        )
 
     def event(self, name, reason):
         return wait_for(lambda: self.events(name, reason), f"the Event {reason} on {name}")[-1]
@@ -163,6 +180,8 @@ class World:
 
 def owned_by(owner, manifest, **changes):
     if owner:
-        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {key: owner["metadata"][key] for key in ("name", "uid")}
+        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
+            key: owner["metadata"][key] for key in ("name", "uid")
+        }
         manifest["metadata"]["ownerReferences"] = [reference | {"controller": True} | changes]
     return manifest

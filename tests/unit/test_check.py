@@ -40,10 +40,12 @@ spec:
 EXPECTED = [(9, "unquoted-value"), (15, "unquoted-value"), (21, "vcuda-core"), (9, "vcuda-core-limit-ignored")]
 CUSTOM = """\
 kind: PyTorchJob
-spec: {pytorchReplicaSpecs: {Worker: {template: {spec: {containers: [{name: a, resources: {limits: {nvidia.com/gpu: 0.5}}}]}}}}}
+spec: {pytorchReplicaSpecs: {Worker: {template: {spec: {containers: [
+  {name: a, resources: {limits: {nvidia.com/gpu: 0.5}}}]}}}}}
 ---
 kind: RayCluster
-spec: {workerGroupSpecs: [{template: {spec: {containers: [{name: a, resources: {limits: {tencent.com/vcuda-core: 150}}}]}}}]}
+spec: {workerGroupSpecs: [{template: {spec: {containers: [
+  {name: a, resources: {limits: {tencent.com/vcuda-core: 150}}}]}}}]}
 ---
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
@@ -79,7 +81,7 @@ def test_json_lists_are_opened():
 
 
 def test_templates_inside_custom_resources_are_found():
-    assert findings(CUSTOM.encode()) == [(2, "fraction"), (5, "vcuda-core"), (9, "memory-unit")]
+    assert findings(CUSTOM.encode()) == [(3, "fraction"), (7, "vcuda-core"), (11, "memory-unit")]
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)

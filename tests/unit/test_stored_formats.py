@@ -10,7 +10,8 @@ from reaper.state import TooNew, decode_state
 
 
 def test_the_reclaimed_annotation_version_1():
-    text = '{"version":1,"at":"2027-01-01T00:00:00Z","why":"idle","field":["spec","replicas"],"value":0,"before":3,"keda":{"name":"s"}}'
+    text = '{"version":1,"at":"2027-01-01T00:00:00Z","why":"idle",'
+    text += '"field":["spec","replicas"],"value":0,"before":3,"keda":{"name":"s"}}'
     record = record_on({"metadata": {"annotations": {"gpu-bailiff/reclaimed": text}}})
     assert (record.field, record.before, record.keda.name, record.encode()) == (("spec", "replicas"), 3, "s", text)
     with pytest.raises(ValueError, match="version 2"):
@@ -18,7 +19,8 @@ def test_the_reclaimed_annotation_version_1():
 
 
 def test_the_state_version_1():
-    text = """{"version":1,"leader":"a","hold":{"since":5,"busy":12,"quiet":["u"]},"keepUntilSeen":{"u 1f":7},"reclaims":[
+    text = """{"version":1,"leader":"a","hold":{"since":5,"busy":12,"quiet":["u"]},"keepUntilSeen":{"u 1f":7},
+      "reclaims":[
       {"at":1,"namespace":"ml","kind":"Job","name":"j","uid":"u","verb":"release","gpus":2,"freeBy":9,"pod":"p",
        "outcome":"undone","undoneBy":"flux"}]}"""
     state = decode_state({"state.json": text})

@@ -31,21 +31,32 @@ def translate(
 ) -> Translation:
     """`stored` is the template before this update; `applied` is the one in the user's file, where that is known."""
     extra = requests.extra_resources
+    earlier = record_of(stored) if stored else None
     annotations = pod.metadata.annotations
-    if names.GPU_MEMORY not in annotations and names.TRANSLATED not in annotations and _plain_resources(pod):
+    if (
+        not earlier
+        and names.GPU_MEMORY not in annotations
+        and names.TRANSLATED not in annotations
+        and _plain_resources(pod)
+    ):
         return Translation(pod, [], [])
     current = f.read(pod, extra)
     record = record_of(pod)
-    if stored and not applied and current == f.read(stored, extra) and record == record_of(stored):
+    if stored and not applied and current == f.read(stored, extra) and record == earlier:
         return Translation(pod, [], [])  # changing the template now would restart the pods for nothing
     if record and not stored and _limits(current) == _limits(record.made) and _plain_resources(pod):
         return Translation(pod, [], [])  # made from a translated template, or seen a second time
+    if (
+        not record
+        and earlier
+        and any(f.container_of(key) and earlier.generated(key, value) for key, value in current.items())
+    ):
+        record = earlier  # a file that drops its last annotation makes kubectl remove ours too
     containers = [container.name for container in pod.containers]
     in_file = f.read(applied, extra) if applied and not record_of(applied) else None
     asked = recover(current, record, containers, in_file) if record else current
 
     # The same request keeps its translation though the cards have changed since. A Job's cannot change at all.
-    earlier = record_of(stored) if stored else None
     if earlier and earlier.asked == asked and (earlier.sharing == requests.sharing or kind == "Job"):
         return Translation(
             f.annotate(f.write(pod, current, earlier.made), {names.TRANSLATED: earlier.encode()}), [], []

@@ -1,0 +1,187 @@
+"""The reaper behind a proxy that lets the real API server fail in chosen ways."""
+
+import asyncio
+import ssl
+from contextlib import contextmanager
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from bailiff import names
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.processes import free_port, wait_for
+from certs.issue import KeyPair
+from certs.serving import server_context
+from tests.support import custom_kinds
+from tests.support.custom_kinds import custom
+from tests.support.servers import http_server
+from tests.support.world import World
+
+REPLICAS = ("spec", "replicas")
+PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
+EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old resource version"}}\n'
+
+
+class Proxy:
+    def __init__(self, sandbox):
+        self.sandbox, self.seen = sandbox, []
+        self.instead = lambda request: None  # a response to give, or "hang"
+        self.on_watch = lambda request: "pass"  # or "silence" or "expire"
+
+    async def handle(self, request):
+        self.seen.append(request)
+        if (answer := self.instead(request)) is not None:
+            return await asyncio.sleep(120) if answer == "hang" else answer
+        plane = self.sandbox.plane
+        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "User-Agent")}
+        options = {
+            "data": await request.read(),
+            "headers": headers,
+            "ssl": ssl.create_default_context(cafile=plane.ca_file),
+        }
+        async with (
+            aiohttp.ClientSession() as session,
+            session.request(request.method, plane.server + request.path_qs, **options) as real,
+        ):
+            response = web.StreamResponse(status=real.status)
+            await response.prepare(request)
+            async for chunk in real.content.iter_any():
+                fault = self.on_watch(request) if "watch" in request.query else "pass"
+                await asyncio.sleep(120 * (fault == "silence"))
+                await response.write(EXPIRED if fault == "expire" else chunk)
+            return response
+
+
+@contextmanager
+def proxied(sandbox):
+    proxy, folder = Proxy(sandbox), sandbox.folder
+    tls = server_context(KeyPair((folder / "server.crt").read_bytes(), (folder / "server.key").read_bytes()))
+    with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
+        yield proxy, f"https://{address}"
+
+
+@pytest.fixture(scope="module")
+def sandbox(bare):
+    bare.install()
+    bare.start("webhook").wait_until_ready()
+    bare.wait_until_admitting()
+    custom_kinds.install(bare.api)
+    return bare
+
+
+def test_429_and_410_are_survived_and_a_quiet_sweep_costs_no_call_per_pod(sandbox):
+    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
+        world.node(cards=16)
+        for number in range(12):
+            world.workload("Deployment", f"busy-{number}", activity="busy")
+        world.running(None, 12)
+        reaper = world.reaper(server=server)
+        world.sweeps(3)
+        proxy.seen.clear()
+        world.sweeps(5)
+        assert {request.path.split("/")[-2] for request in proxy.seen if "watch" not in request.query} == {
+            "configmaps",
+            "leases",
+        }
+
+        def lists():
+            return sum(request.path == "/api/v1/pods" and "watch" not in request.query for request in proxy.seen)
+
+        proxy.on_watch = lambda request: "expire"
+        world.pod("first")
+        wait_for(lists, "a new list after 410 inside a watch")
+        proxy.instead = lambda request: web.json_response(
+            {"message": "slow down"}, status=429 if "watch" not in request.query else 410
+        )
+        world.pod("second")
+        wait_for(lambda: not reaper.is_ready() and not reaper.metric("gpu_bailiff_leader"), "it to stand down")
+        proxy.instead, proxy.on_watch = lambda request: None, lambda request: "pass"
+        world.gone("first", "second")
+        assert len(world.pods()) == 12
+
+
+def test_behind_silent_watches_the_gate_still_sees_the_truth(sandbox):
+    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
+        world.policy(idle={"timeout": "10s", "warnBefore": "5s"})
+        world.node(cards=8)
+        grown, extended = (world.workload("Deployment", name) for name in ("grown", "extended"))
+        world.pod("control")
+        world.running(None, 3)
+        world.reaper(server=server)
+        for app in ("grown", "extended", "control"):
+            world.verdict(app, "Idle", "Warned")
+        proxy.on_watch = lambda request: "silence"
+        world.api.patch(grown, {"spec": {"replicas": 2}})
+        world.annotate(extended, names.IDLE_TIMEOUT, "4h")
+        world.gone("control")
+        world.sweeps(4)
+        assert [world.field(item, *REPLICAS) for item in (grown, extended)] == [2, 1]
+        proxy.on_watch = lambda request: "pass"  # for new connections; the old ones stay silent
+        wait_for(lambda: world.verdict("extended", "Idle", "Warned")[0].timeout == 4 * 3600, "it to notice the silence")
+        world.until(grown, REPLICAS, 0)
+
+
+def test_the_emergency_stop_does_not_wait_for_a_watch(sandbox):
+    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
+        world.policy(idle={"timeout": "8s", "warnBefore": "4s"})
+        world.node()
+        world.pod("idle")
+        world.reaper(server=server)
+        world.verdict("idle", "Idle", "Warned")
+        proxy.on_watch = lambda request: "silence" if request.path.endswith("/configmaps") else "pass"
+        world.api.put(manifests.policy("idle: {mode: observe}"))
+        wait_for(
+            lambda: sum(request.path.endswith(names.POLICY_CONFIGMAP) for request in proxy.seen) >= 2,
+            "two tries at the gate",
+        )
+        assert world.running("idle")
+
+
+@pytest.mark.parametrize("dies_before", ["deployments", "scaledobjects", "events"])
+def test_a_leader_killed_between_any_two_writes_leaves_it_restorable(sandbox, dies_before):
+    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
+        world.node()
+        deployment = world.workload("Deployment", "d", {"replicas": 2})
+        scaler = world.create(custom(world, "scaledobjects", "s", scaleTargetRef={"name": "d"}))
+        reaper, stopped = world.reaper(lease="3s", server=server), []
+
+        def stop_there(request):
+            audited = '"audit"' in reaper.log.read_text()
+            if audited and request.method != "GET" and dies_before in request.path:
+                stopped.append(request)
+                return "hang"
+            return None
+
+        proxy.instead = stop_there
+        wait_for(lambda: stopped, "the reclaim to get there")
+        reaper.kill()
+        assert world.field(deployment, *REPLICAS) == (2 if dies_before == "deployments" else 0)
+        successor = world.reaper()
+        world.until(deployment, REPLICAS, 0)
+        world.sweeps(2)
+        successor.stop()
+        assert world.cli("restore", "-n", world.namespace, "deployment/d").returncode == 0
+        assert (world.field(deployment, *REPLICAS), world.field(scaler, *PAUSE)) == (2, None)
+
+
+def test_a_rotated_token_and_a_restarted_api_server_need_no_restart(sandbox):
+    with World(sandbox) as world:
+        world.node()
+        world.pod("busy", activity="busy")
+        reaper = world.reaper()
+        world.sweeps(1)
+        account = manifests.plain("ServiceAccount", names.REAPER, names.NAMESPACE)
+        world.api.delete(account)  # which voids its token
+        world.api.create(account)
+        reaper.log.with_suffix(".token").write_text(sandbox.plane.token_for(names.NAMESPACE, names.REAPER))
+        apiserver = sandbox.plane.processes["kube-apiserver"]
+        apiserver.kill()  # it would also have remembered the old token for a while
+        wait_for(lambda: not reaper.is_ready(), "it to notice")
+        apiserver.start()
+        sandbox.plane.wait_until_ready(apiserver)
+        sandbox.wait_until_admitting()
+        world.policy(idle={"timeout": "2s"})
+        world.pod("idle", nodeName=world.nodes[0].name)
+        world.gone("idle")
+        assert world.running("busy")

@@ -1,0 +1,89 @@
+import json
+import time
+
+import pytest
+
+from bailiff.times import parse_instant
+from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
+from bailiffctl.sandbox.processes import own_address
+from bailiffctl.sandbox.prometheus import Prometheus
+from bailiffctl.sandbox.scenarios import dcgm_rows
+from tests.support import cli, history
+
+HOUR = 3600
+# Over 8 hours: each pod's namespace, and the hours in which it is idle.
+PODS = {
+    "always-busy": ("ml", (0, 0)),
+    "abandoned<script>": ("ml", (2, 8)),
+    "lunch": ("ml", (3, 4.5)),
+    "coffee": ("ml", (1, 1.75)),
+    "system": ("kube-system", (0, 8)),
+}
+
+
+@pytest.fixture(scope="module")
+def past(tmp_path_factory):
+    prometheus = Prometheus(tmp_path_factory.mktemp("history") / "prometheus")
+    start = time.time() // 1 - 8 * HOUR
+    node, frozen = SimulatedNode("n", cards=len(PODS) + 1), SimulatedNode("f", cards=1, scenario="frozen")
+    tenants = {name: Tenant(name, namespace, name, "main") for name, (namespace, _) in PODS.items()}
+    for tenant in tenants.values():
+        node.assign(tenant, 1)
+    frozen.assign(Tenant("unseen", "ml", "unseen", "main"), 1)
+    for chunk in range(0, 8 * HOUR, 1800):
+        samples = []
+        for offset in range(chunk, chunk + 1800, 30):
+            for name, (_, (since, until)) in PODS.items():
+                tenants[name].activity = "idle" if since * HOUR <= offset < until * HOUR else "busy"
+            for row in dcgm_rows(node, start + offset) + dcgm_rows(frozen, start + offset):
+                samples += [
+                    (row.labels | {"__name__": metric}, start + offset, value) for metric, value in row.values.items()
+                ]
+        history.write(prometheus, samples)
+    yield prometheus.url, start
+    prometheus.kill()
+
+
+def test_it_finds_the_known_answer(past):
+    url, start = past
+    result = json.loads(
+        cli("backtest", "--prometheus", url, "--since", "9h", "--timeouts", "30m,2h,8h", "-o", "json").stdout
+    )
+    reclaims = {
+        r["pod"]: ((parse_instant(r["at"]) - start) / HOUR, r["gpuHours"], bool(r["workedAgainAt"]))
+        for r in result["reclaims"]
+    }
+    near = {"abs": 0.06}
+    assert reclaims == {
+        "abandoned<script>": (pytest.approx(3, **near), pytest.approx(5, **near), False),
+        "lunch": (pytest.approx(4, **near), pytest.approx(0.5, **near), True),
+    }
+    assert [(o["timeout"], o["reclaims"], o["regrets"]) for o in result["timeouts"]] == [
+        ("30m", 3, 2),
+        ("2h", 1, 0),
+        ("8h", 0, 0),
+    ]
+    assert [o["gpuHours"] for o in result["timeouts"]] == pytest.approx([6.75, 4, 0], abs=0.15)
+    assert (result["pods"], result["heldGpuHours"], result["unknownGpuHours"]) == pytest.approx((6, 48, 7.75), abs=0.2)
+
+
+def test_a_draft_policy_and_the_html_report(past, tmp_path):
+    (tmp_path / "draft.yaml").write_text("profiles: [{name: slow, match: {namespaces: [ml]}, idle: {timeout: 2h}}]")
+    page = cli(
+        "backtest", "--prometheus", past[0], "--since", "9h", "--policy", tmp_path / "draft.yaml", "-o", "html"
+    ).stdout
+    assert "<b>1 reclaims</b>" in page
+    assert ("abandoned&lt;script&gt;" in page, "<script" in page, page.count("<rect"), "knows no owners" in page) == (
+        True,
+        False,
+        12,
+        True,
+    )
+
+
+def test_no_answer_and_no_series_are_said_in_one_line(past, tmp_path):
+    (tmp_path / "draft.yaml").write_text("telemetry: {prometheus: {selector: {cluster: another}}}")
+    nothing = cli("backtest", "--prometheus", past[0], "--since", "10m", "--policy", tmp_path / "draft.yaml")
+    nobody = cli("backtest", "--prometheus", f"http://{own_address()}:9090")
+    assert [(r.returncode, r.stderr.count("\n")) for r in (nothing, nobody)] == [(1, 1), (2, 1)]
+    assert "cannot be reached" in nobody.stderr

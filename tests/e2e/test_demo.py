@@ -1,0 +1,42 @@
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from bailiffctl.sandbox.binaries import binaries
+from bailiffctl.sandbox.processes import clean_environment
+from bailiffctl.sandbox.services import COMMAND
+from tests.support import cli
+
+
+def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
+    env = clean_environment() | {"GPU_BAILIFF_SANDBOX_BIN": str(binaries())}
+    # A shell that runs the tests in the background has them ignore SIGINT, and a child would inherit that.
+    options = {
+        "stdout": subprocess.PIPE,
+        "text": True,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    }
+    with subprocess.Popen([*COMMAND, "demo", "--keep"], env=env, **options) as demo:
+        try:
+            output = ""
+            while "bailiff dashboard" not in output and (line := demo.stdout.readline()):
+                output += line
+            for words in (
+                "are simulated",
+                "idle-timeout: 20s",
+                "use 100 or 200",
+                "was evicted",
+                "was scaled to 0",
+                "NoTelemetry",
+            ):
+                assert words in output
+            kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
+            children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
+            assert len(children) == 6
+            assert cli("restore", "-n", "vision", "deployment/lab", KUBECONFIG=str(kubeconfig)).returncode == 0
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 0
+    assert [pid for pid in children if Path(f"/proc/{pid}").exists()] == []
+    assert not kubeconfig.parent.exists()

@@ -1,0 +1,94 @@
+"""Builds the image and runs both services from it, with no engine. It needs root, buildah and mmdebstrap."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bailiff import names
+from bailiffctl.sandbox.processes import clean_environment
+from tests.support import ROOT
+from tests.support.world import World
+
+pytestmark = pytest.mark.image
+
+ENV = {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "vfs"}
+
+
+@pytest.fixture
+def buildah(tmp_path):
+    command = ["buildah", "--root", str(tmp_path / "storage"), "--runroot", str(tmp_path / "run")]
+
+    def run(*arguments):
+        return subprocess.run(
+            [*command, *arguments], env=clean_environment() | ENV, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout.strip()
+
+    run.command = command
+    yield run
+    shutil.rmtree(tmp_path / "storage", ignore_errors=True)
+
+
+def written_outside_tmp(root):
+    paths = (Path(folder, name) for folder, _, files in os.walk(root) for name in files)
+    return [path for path in paths if path.lstat().st_uid == 65532 and path.relative_to(root).parts[0] != "tmp"]
+
+
+def test_both_services_run_from_the_image_with_the_in_cluster_account(buildah, bare, tmp_path):
+    debian = [
+        "mmdebstrap",
+        "--variant=minbase",
+        "--include=python3-venv,ca-certificates",
+        "bookworm",
+        tmp_path / "base.tar",
+    ]
+    subprocess.run(debian, check=True)
+    base = buildah("from", "scratch")
+    buildah("add", base, tmp_path / "base.tar", "/")
+    buildah("commit", base, "base")
+    # The machine's own trust store, for a package index behind a private CA.
+    buildah(
+        "build",
+        "--volume",
+        "/etc/ssl/certs:/etc/ssl/certs:ro",
+        "--build-arg",
+        "BASE=localhost/base",
+        "--tag",
+        "gpu-bailiff",
+        ROOT,
+    )
+    container = buildah("from", "localhost/gpu-bailiff")
+    assert buildah("run", container, "id", "-u") == "65532"
+    assert buildah("inspect", "--format", "{{.OCIv1.Config.Entrypoint}}", container) == "[gpu-bailiff]"
+
+    bare.install()
+    host, port = bare.plane.server.removeprefix("https://").split(":")
+
+    def command(account):
+        folder = tmp_path / account
+        folder.mkdir()
+        for name, text in (
+            ("token", bare.plane.token_for(names.NAMESPACE, account)),
+            ("namespace", names.NAMESPACE),
+            ("ca.crt", bare.plane.ca_file.read_text()),
+        ):
+            (folder / name).write_text(text)
+        options = ["--env", f"KUBERNETES_SERVICE_HOST={host}", "--env", f"KUBERNETES_SERVICE_PORT={port}"]
+        options += ["--volume", f"{folder}:/var/run/secrets/kubernetes.io/serviceaccount:ro"]
+        return [*buildah.command, "run", *options, container, "gpu-bailiff"]
+
+    root = buildah("mount", container)
+    try:
+        bare.start("webhook", "--drain", "0s", command=command(names.WEBHOOK), env=ENV).wait_until_ready()
+        bare.start("reaper", command=command(names.REAPER), env=ENV).wait_until_ready()
+        bare.wait_until_admitting()
+        with World(bare) as world:
+            world.node()
+            assert world.pod("idle")["metadata"]["annotations"][names.IDLE_TIMEOUT] == "3s"
+            world.gone("idle")
+        assert written_outside_tmp(root) == []
+    finally:
+        for service in bare.services:
+            service.stop()

@@ -1,0 +1,79 @@
+"""Headless Chromium, driven over its DevTools protocol."""
+
+import base64
+import itertools
+import json
+import os
+import shutil
+from contextlib import contextmanager
+
+import httpx
+import websocket
+
+from bailiffctl.sandbox.processes import Process, wait_for
+
+_QUIET = """
+    --headless --disable-gpu --disable-quic --no-first-run
+    --disable-background-networking --disable-component-update --disable-sync
+"""
+
+
+class Page:
+    def __init__(self, socket):
+        self._socket, self._ids = socket, itertools.count(1)
+
+    def call(self, method, **params):
+        number = next(self._ids)
+        self._socket.send(json.dumps({"id": number, "method": method, "params": params}))
+        while (message := json.loads(self._socket.recv())).get("id") != number:
+            pass
+        return message["result"]
+
+    def value(self, script):
+        return self.call("Runtime.evaluate", expression=script, returnByValue=True)["result"].get("value")
+
+    def text(self, selector):
+        return self.value(f"document.querySelector({json.dumps(selector)})?.innerText") or ""
+
+    def count(self, selector):
+        return self.value(f"document.querySelectorAll({json.dumps(selector)}).length")
+
+    def filter_by(self, words):
+        self.value("document.getElementById('filter').select()")
+        self.call("Input.insertText", text=words)
+
+    def screenshot(self, path):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
+
+
+@contextmanager
+def browse(url, folder):
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "install Chromium, or name it in CHROMIUM"
+    flags = [
+        *_QUIET.split(),
+        "--remote-debugging-port=0",
+        f"--user-data-dir={folder}",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    chromium = Process(
+        [program, *flags, *["--no-sandbox"] * (os.geteuid() == 0), "about:blank"],
+        folder / "chromium.log",
+        {"HOME": str(folder)},
+    )
+    try:
+        port_file = folder / "DevToolsActivePort"
+        port = wait_for(lambda: port_file.exists() and port_file.read_text(), "Chromium").split()[0]
+        tabs = wait_for(
+            lambda: [
+                t for t in httpx.get(f"http://127.0.0.1:{port}/json", trust_env=False).json() if t["type"] == "page"
+            ],
+            "a tab",
+        )
+        page = Page(websocket.create_connection(tabs[0]["webSocketDebuggerUrl"], timeout=60, suppress_origin=True))
+        page.call("Emulation.setDeviceMetricsOverride", width=1280, height=900, deviceScaleFactor=1, mobile=False)
+        page.call("Page.navigate", url=url)
+        yield page
+    finally:
+        chromium.stop()
