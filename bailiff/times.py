@@ -32,6 +32,7 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+@lru_cache(maxsize=256)
 def parse_timeout(text: str) -> float:
     """A duration above zero, or NEVER."""
     if text.strip() == "never":

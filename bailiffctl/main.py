@@ -25,6 +25,9 @@ def run() -> None:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(help="Checks GPU requests at admission and takes idle GPUs back, with notice.")(lambda: None)
     arguments = _command_first(sys.argv[1:])
+    if arguments[:1] in (["webhook"], ["reaper"]):
+        # structlog would otherwise spend 5 MB on importing it, for colours that the services never use.
+        sys.modules["rich"] = None  # type: ignore[assignment]
     # Only the command in use is imported, which keeps the services small and the others quick.
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         app.command(name)(import_module(f"bailiffctl.commands.{name.replace('-', '_')}").command)

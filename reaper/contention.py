@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from bailiff.gpus import stacks as s
-from bailiff.gpus.demand import advertised_amounts
+from bailiff.gpus.demand import advertised_amounts, amounts_by_container
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
 from bailiff.kube.objects import Node, Pod, Taint, dig
@@ -80,14 +80,18 @@ def _victims(need: Load, node: GpuNode, here: Mapping[str, Load], rank: Mapping[
     return victims
 
 
+def _advertised(pod: Pod, requests: Requests) -> dict[str, float]:
+    return advertised_amounts(pod.spec, amounts_by_container(pod.spec, requests.extra_resources))
+
+
 def _load(pod: Pod, node: GpuNode, requests: Requests) -> Load:
-    amounts = advertised_amounts(pod.spec, requests.extra_resources) | {_CARDS: demand_on(node, pod, requests).cards}
+    amounts = _advertised(pod, requests) | {_CARDS: demand_on(node, pod, requests).cards}
     return Counter({name: int(1000 * amount + 1e-6) for name, amount in amounts.items()})
 
 
 def _offers(node: GpuNode, pod: Pod, requests: Requests) -> bool:
     stacks = demand_on(node, pod, requests).stacks
-    wanted = list(advertised_amounts(pod.spec, requests.extra_resources))
+    wanted = list(_advertised(pod, requests))
     wanted += [s.NVIDIA_GPU] if stacks & {Stack.HAMI, Stack.KAI} else []
     return bool(wanted) and all(name in node.resources for name in wanted)
 

@@ -11,7 +11,7 @@ from bailiff.kube.objects import Json
 from bailiff.policy.model import Profile, Requests, Subject
 from bailiff.rule_ids import DEFAULT_MODES
 from webhook import stamping
-from webhook.facts import Cluster, Finding, PodFacts, concerns_gpus
+from webhook.facts import Cluster, Finding, PodFacts, asks_for_gpus, concerns_gpus
 from webhook.objects import Reviewed, Template, Workload, template_of
 from webhook.patch import annotations_patch, template_patch
 from webhook.rules import check_requests, hami, nvidia, overrides
@@ -68,7 +68,9 @@ def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
         named = {(finding.container, finding.field) for finding in denials}
         return Decision(denials + [f for f in others if (f.container, f.field) not in named], warnings)
 
-    holds_gpus = bool(PodFacts(pod, namespace, profile.requests, cluster).demand.stacks)
+    holds_gpus = asks_for_gpus(pod, profile.requests.extra_resources) or bool(
+        cluster.claims.ask(namespace, pod.spec.resource_claims)
+    )
     own = {} if kind == "Pod" else new.metadata.annotations
     patch: list[Json] = []
     if holds_gpus and kind == "Pod":
@@ -169,9 +171,11 @@ def _kinds(submission: Submission) -> tuple[str, ...]:
 
 
 def _exempt(submission: Submission, cluster: Cluster) -> bool:
-    covering_key = cluster.policy.exempt.covering_key
+    exempt = cluster.policy.exempt
     objects = (submission.new.metadata, template_of(submission.new)[1].metadata)
-    return any(covering_key(submission.namespace, meta.name, meta.labels) for meta in objects)
+    return bool(exempt.workloads or exempt.labels) and any(
+        exempt.covering_key(submission.namespace, meta.name, meta.labels) for meta in objects
+    )
 
 
 def _is_controller(username: str) -> bool:

@@ -1,8 +1,9 @@
 """What the rules know of the cluster and of the pod before them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from bailiff import names
 from bailiff.gpus import stacks as s
@@ -14,7 +15,7 @@ from bailiff.kube.objects import Node, Object
 from bailiff.policy.model import Policy, Requests
 from webhook.objects import ReviewedContainer, Template
 
-_GPU_ANNOTATIONS = (names.GPU_MEMORY, s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES)
+_GPU_ANNOTATIONS = frozenset([names.GPU_MEMORY, s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES])
 
 
 class Fleet(NamedTuple):
@@ -31,11 +32,10 @@ class Fleet(NamedTuple):
         return cls(shapes, min((n.card.mib for n in sharing or shapes if n.card.mib), default=None))
 
 
-@dataclass(frozen=True, slots=True)
-class Cluster:
+class Cluster(Struct, frozen=True):
     policy: Policy
-    namespaces: Mapping[tuple[str, str], Object] = field(default_factory=dict)
-    claims: Claims = field(default_factory=Claims)
+    namespaces: Mapping[tuple[str, str], Object] = {}
+    claims: Claims = Claims()
     fleet: Fleet | None = None  # None offline
 
     def card(self, requests: Requests) -> Card:
@@ -86,10 +86,11 @@ class PodFacts:
 
 def asks_for_gpus(pod: Template, extra_resources: tuple[str, ...]) -> bool:
     """The pods for which the validating hook fails closed."""
-    return any(key in pod.metadata.annotations for key in _GPU_ANNOTATIONS) or any(
-        s.gpu_amounts(c.resources.limits, extra_resources) or s.gpu_amounts(c.resources.requests, extra_resources)
-        for c in pod.containers
-    )
+    for container in pod.containers:
+        for quantities in (container.resources.limits, container.resources.requests):
+            if s.gpu_amounts(quantities, extra_resources):
+                return True
+    return not _GPU_ANNOTATIONS.isdisjoint(pod.metadata.annotations)
 
 
 def concerns_gpus(pod: Template, extra_resources: tuple[str, ...]) -> bool:

@@ -1,6 +1,8 @@
 """The webhook process."""
 
 import asyncio
+import asyncio.sslproto
+import gc
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +29,8 @@ class _Server(uvicorn.Server):
 
 
 def server_config(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext) -> uvicorn.Config:
+    # asyncio keeps a buffer of this size for each connection, and allocates another for each read. Its own is 256 KiB.
+    asyncio.sslproto.SSLProtocol.max_size = 16 * 1024
     return uvicorn.Config(
         app,
         host=host,
@@ -54,6 +58,7 @@ async def serve(kube: Kube, host: str, port: int, metrics_port: int, lifetimes: 
     async def answer() -> None:
         await cluster.listed()
         await certificates.ready.wait()
+        gc.freeze()  # so that collections skip all that was imported
         log.info("serving", host=host, port=port)
         await server.serve()
 

@@ -1,12 +1,12 @@
 """What a pod asks for, in cards and MiB, whatever its stack."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from bailiff.gpus import stacks as s
 from bailiff.gpus.stacks import Amounts, Stack
-from bailiff.kube.objects import Container, PodSpec
+from bailiff.kube.objects import PodSpec
 from bailiff.policy.model import Requests
 from bailiff.quantities import Amount
 
@@ -95,26 +95,36 @@ def kai_count(text: str) -> int | None:
     return int(text) or None if re.fullmatch(r"[0-9]{1,18}", text) else None
 
 
-def effective(spec: PodSpec, measure: Callable[[Container], float]) -> float:
-    """Kubernetes' effective request: init containers run one at a time, beside the sidecars listed before them."""
-    sidecars = peak = 0.0
+def effective(spec: PodSpec, amounts: Mapping[str, float]) -> float:
+    """Kubernetes' effective request, from amounts by container name.
+
+    Init containers run one at a time, beside the sidecars listed before them.
+    """
+    running = peak = 0.0
     for container in spec.init_containers:
         if container.is_sidecar:
-            sidecars += measure(container)
+            running += amounts.get(container.name, 0)
         else:
-            peak = max(peak, sidecars + measure(container))
-    return max(peak, sidecars + sum(measure(container) for container in spec.containers))
+            peak = max(peak, running + amounts.get(container.name, 0))
+    for container in spec.containers:
+        running += amounts.get(container.name, 0)
+    return max(peak, running)
 
 
-def advertised_amounts(spec: PodSpec, extra_resources: tuple[str, ...]) -> dict[str, float]:
+def amounts_by_container(spec: PodSpec, extra_resources: tuple[str, ...]) -> dict[str, Amounts]:
+    """Of the containers that ask for a GPU resource."""
+    containers = spec.containers + spec.init_containers
+    return {c.name: amounts for c in containers if (amounts := s.container_amounts(c, extra_resources))}
+
+
+def advertised_amounts(spec: PodSpec, by_container: Mapping[str, Amounts]) -> dict[str, float]:
     """The effective request for each GPU resource that a node must advertise to run the pod."""
-    by_name = {c.name: s.container_amounts(c, extra_resources) for c in spec.containers + spec.init_containers}
-
-    def total(resource: str) -> float:
-        return effective(spec, lambda container: float(by_name[container.name].get(resource, 0)))
-
-    asked = (resource for amounts in by_name.values() for resource in amounts)
-    return {r: total(r) for r in asked if r not in _UNADVERTISED and not r.startswith("deviceclass.")}
+    by_resource: dict[str, dict[str, float]] = {}
+    for name, amounts in by_container.items():
+        for resource, amount in amounts.items():
+            if resource not in _UNADVERTISED and not resource.startswith("deviceclass."):
+                by_resource.setdefault(resource, {})[name] = float(amount)
+    return {resource: effective(spec, amounts) for resource, amounts in by_resource.items()}
 
 
 class Demand(NamedTuple):
@@ -127,23 +137,24 @@ class Demand(NamedTuple):
 
 
 def total_demand(spec: PodSpec, by_container: Mapping[str, list[Ask]], pod_wide: Iterable[Ask | None]) -> Demand:
-    extra = [ask for ask in pod_wide if ask]
-    every = [ask for found in by_container.values() for ask in found] + extra
-    return Demand(
-        effective(spec, lambda c: sum(ask.cards for ask in by_container[c.name])) + sum(ask.cards for ask in extra),
-        int(effective(spec, lambda c: sum(a.devices for a in by_container[c.name]))) + sum(a.devices for a in extra),
-        frozenset(ask.stack for ask in every),
-        any(ask.shared for ask in every),
-    )
+    cards: dict[str, float] = {}  # by container; the empty name is the pod's own
+    devices: dict[str, int] = {}
+    stacks, shared = set(), False
+    for name, found in (*by_container.items(), ("", filter(None, pod_wide))):
+        for ask in found:
+            cards[name] = cards.get(name, 0) + ask.cards
+            devices[name] = devices.get(name, 0) + ask.devices
+            stacks.add(ask.stack)
+            shared |= ask.shared
+    total_devices = int(effective(spec, devices)) + devices.get("", 0)
+    return Demand(effective(spec, cards) + cards.get("", 0), total_devices, frozenset(stacks), shared)
 
 
 def pod_demand(
     annotations: Mapping[str, str], spec: PodSpec, requests: Requests, card: Card, claimed: Ask | None = None
 ) -> Demand:
-    by_container = {
-        container.name: asks(s.container_amounts(container, requests.extra_resources), requests, card)
-        for container in spec.init_containers + spec.containers
-    }
+    asked = amounts_by_container(spec, requests.extra_resources)
+    by_container = {name: asks(amounts, requests, card) for name, amounts in asked.items()}
     return total_demand(spec, by_container, [kai_ask(annotations, card), claimed])
 
 

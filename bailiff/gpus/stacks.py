@@ -99,10 +99,10 @@ def container_amounts(container: Container, extra_resources: tuple[str, ...]) ->
 
 
 def exposes_devices(container: Container) -> bool:
-    return any(
-        variable.name == VISIBLE_DEVICES and (variable.value_from or variable.value not in ("", "void", "none"))
-        for variable in container.env
-    )
+    for variable in container.env:
+        if variable.name == VISIBLE_DEVICES and (variable.value_from or variable.value not in ("", "void", "none")):
+            return True
+    return False
 
 
 def mib_per_unit(resource: str, requests: Requests) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -241,5 +242,6 @@ class Policy(Section, frozen=True):
         return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
 
 
+@lru_cache(maxsize=4096)
 def any_glob(globs: tuple[str, ...], text: str) -> bool:
-    return text in globs or any(fnmatchcase(text, glob) for glob in globs if not glob.replace("-", "").isalnum())
+    return any(fnmatchcase(text, glob) for glob in globs)

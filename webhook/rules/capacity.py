@@ -22,7 +22,9 @@ _MEMORY_FIELD = {
 def check(facts: PodFacts) -> Iterator[Finding]:
     shares = [(r.container.name, ask) for r in facts.requesters for ask in r.asks if ask.stack in _MEMORY_FIELD]
     shares += [("", facts.kai)] if facts.kai else []
-    if any(r.amounts.get(resource, 0) >= BYTES_FROM for r in facts.requesters for resource in s.MEMORY_RESOURCES):
+    if shares and any(
+        r.amounts.get(resource, 0) >= BYTES_FROM for r in facts.requesters for resource in s.MEMORY_RESOURCES
+    ):
         return  # memory-unit says it better
     card = facts.requests.card_memory
     oversized = [(name, ask) for name, ask in shares if card and (ask.mib or 0) > card]
@@ -33,7 +35,7 @@ def check(facts: PodFacts) -> Iterator[Finding]:
         yield Finding("memory-above-card", text, name, field)
     if facts.cluster.fleet is None or oversized:
         return
-    needs = advertised_amounts(facts.pod.spec, facts.requests.extra_resources)
+    needs = advertised_amounts(facts.pod.spec, {r.container.name: r.amounts for r in facts.requesters})
     asked = [ask for _, ask in shares]
     if (needs or asked) and not any(_holds(node, needs, asked) for node in facts.cluster.fleet.shapes):
         wanted = [f"{resource}: {format_amount(amount)}" for resource, amount in needs.items()]

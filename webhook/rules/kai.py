@@ -8,6 +8,7 @@ from bailiff.text import quoted
 from webhook.facts import Finding, PodFacts
 from webhook.rules import common
 
+_KEYS = frozenset([KAI_FRACTION, KAI_MEMORY, KAI_DEVICES, "mps"])
 _VALUES = (
     (KAI_FRACTION, kai_fraction, 'a number above 0 and below 1, such as "0.5"'),
     (KAI_MEMORY, kai_count, 'a whole number of MiB with no unit, such as "10240"'),
@@ -17,6 +18,8 @@ _VALUES = (
 
 def check(facts: PodFacts) -> Iterator[Finding]:
     annotations = facts.annotations
+    if _KEYS.isdisjoint(annotations):
+        return
     shares = [key for key in (KAI_FRACTION, KAI_MEMORY) if key in annotations]
     for key, read, allowed in _VALUES:
         if key in annotations and read(annotations[key]) is None:

@@ -80,10 +80,12 @@ def _plain_resources(pod: Template) -> bool:
     """Whether the API server would take the resources as they are. For most pods, this settles it quickly."""
     for container in pod.containers:
         limits, requests = container.resources.limits, container.resources.requests
-        if any("/" in name and limits.get(name) != value for name, value in requests.items()):
-            return False
-        if any("/" in name and parse_quantity(value) % 1 for name, value in limits.items()):
-            return False
+        for name, value in requests.items():
+            if "/" in name and limits.get(name) != value:
+                return False
+        for name, value in limits.items():
+            if "/" in name and parse_quantity(value) % 1:
+                return False
     return True
 
 
