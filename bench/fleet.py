@@ -4,6 +4,7 @@ import asyncio
 import ssl
 import time
 from collections import Counter
+from contextlib import suppress
 
 import aiohttp
 import msgspec
@@ -125,6 +126,7 @@ class Replayer:
         ) as real:
             response = web.StreamResponse(status=real.status)
             await response.prepare(request)
-            async for chunk in real.content.iter_any():
-                await response.write(chunk)
+            with suppress(ConnectionError):  # the reaper has been stopped
+                async for chunk in real.content.iter_any():
+                    await response.write(chunk)
             return response

@@ -27,7 +27,7 @@ SMALL, LARGE, OTHERS_PER_NODE = 125, 1250, 112  # nodes; 140,000 other pods on t
 # Sweeps follow one another almost without a pause. Idle pods get their condition, and are never due.
 POLICY = """
 idle: {mode: enforce, timeout: 24h, startupGrace: 0s}
-telemetry: {interval: 3s, collectInterval: 30s, maxGap: 40s}
+telemetry: {interval: 2s, collectInterval: 30s, maxGap: 40s}
 """
 
 

@@ -12,6 +12,7 @@ from reaper import wording
 from reaper.evidence.clock import Clock, Distrust
 from reaper.plan import Notice, Verdict
 from reaper.reasons import Reason, state_of
+from reaper.telemetry.readings import Reading
 from reaper.workloads import Member, Workload
 
 _FACTS = re.compile(r"(.*) \[((?:\w+=\S+ )*\w+=\S+)\]", re.DOTALL)
@@ -74,13 +75,15 @@ def wanted(
     return Posted(Reason.BUSY if clock.busy_at > clock.through else Reason.STARTING, "", timeout=timeout)
 
 
-def render(posted: Posted, workload: Workload, member: Member, verdict: Verdict, now: float) -> Json:
+def render(
+    posted: Posted, workload: Workload, member: Member, verdict: Verdict, readings: list[Reading], now: float
+) -> Json:
     if posted.reason is Reason.MEMBER_ACTIVE:
         text = f"Idle since {wording.moment(posted.since or 0)}, but another pod of {workload.top.name} is not."
     elif posted.since is not None:
-        text = wording.outlook(workload, verdict)
+        text = f"{wording.evidence(readings)} {wording.outlook(workload, verdict)}"
     elif posted.detail:
-        text = f"Left alone, as it is not known to be idle: {posted.detail}."
+        text = f"It is not known to be idle: {posted.detail}."
     else:
         text = "It has used its GPUs again." if posted.reason is Reason.BUSY else "Its idle clock starts again."
     distrust = posted.distrust or Distrust()

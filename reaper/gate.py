@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import structlog
 
 from bailiff import names
+from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, Object, Pod
 from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES, PODS
@@ -47,6 +48,8 @@ class Gate:
         self, proposed: Workload, policy: Policy, decide: Callable[[Workload, float], Verdict]
     ) -> Obstacle | None:
         """What became of the proposal, or None if it no longer stands. Observe mode stops short of writing."""
+        if not self.may_act():
+            return None
         try:
             return await self._attempt(proposed, policy, decide)
         except ApiError as error:
@@ -106,13 +109,14 @@ class Gate:
             if not sent or (sent == 1 and 400 <= error.status < 500):
                 self.store.settle(entry, "failed")
             raise
+        del self.reporter.notices[workload.uid]
         metrics.RECLAIMS.labels(meta.namespace, method.verb).inc()
         await self.reporter.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, method), policy)
         return Obstacle(Reason.RECLAIMED, "")
 
     async def _reread(self, proposed: Workload, policy: Policy) -> tuple[Workload | None, list[Pod]]:
         """The workload as the API server has it now, and all the pods that would go, with GPUs or without."""
-        name = proposed.meta.namespace
+        name, extra = proposed.meta.namespace, policy.requests.extra_resources
         namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
         pods = [pod for pod in await self.kube.list(PODS.path(name), Pod) if not pod.finished]
         chains = await LiveOwners(self.kube, known_kinds(policy.owners), name).chains(
@@ -123,7 +127,9 @@ class Gate:
             for p, c in zip(pods, chains, strict=True)
             if workload_of(c).item.metadata.uid == proposed.uid
         }
-        holders = self.inventory.holders((pod for pod, _ in going.values()), policy)
+        holders = self.inventory.holders(
+            (pod for pod, _ in going.values() if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)), policy
+        )
         if {holder.uid for holder in holders} != {member.holder.uid for member in proposed.members}:
             return None, []
         (workload,) = group(((holder, going[holder.uid][1]) for holder in holders), policy, {("", name): namespace})

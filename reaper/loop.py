@@ -1,6 +1,7 @@
 """The reaper process."""
 
 import asyncio
+import gc
 import time
 from contextlib import suppress
 from typing import NoReturn
@@ -24,6 +25,7 @@ _STALLED_AFTER = 600.0  # beyond the interval
 
 
 async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float) -> None:
+    gc.set_threshold(50_000)  # by default, a large fleet's caches are searched for cycles several times a sweep
     stop = stop_signal()
     inventory, lease = Inventory(kube), Lease(kube, names.REAPER, lease_duration)
     turned_at = time.monotonic()
@@ -61,7 +63,7 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
     # One connection to each exporter, kept open, would hold a thousand sockets for a request every half minute.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with (
-        aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
+        aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=2**18) as session,
         serve_probes(host, metrics_port, ready=lambda: inventory.in_sync, healthy=healthy),
     ):
         await until_first_ends(loop(session), inventory.run(), lease.run(), stop.wait())

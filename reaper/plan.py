@@ -81,8 +81,9 @@ def decide(
                 Reason.IDLE, "", back_off, idle_since, due
             )  # the emergency stop says so before anything else
         return Verdict(warned, "", Step.WARN, idle_since, max(due, now + period))
-    # A short gap in the evidence postpones a reclaim; more time, asked for or granted, calls it off.
-    if due > notice.deadline and due - period > now + (0 if keep_until > notice.deadline else settings.max_gap):
+    # A short gap in the evidence postpones a reclaim. More time, or a clock that has started again, calls it off.
+    postponed_by = settings.max_gap if keep_until <= notice.deadline else 0
+    if idle_since > notice.deadline - period or (due > notice.deadline and due - period > now + postponed_by):
         return Verdict(Reason.IDLE, "", back_off, idle_since, due)
     deadline = max(due, notice.deadline)
     # The evidence itself must reach the deadline: readings that froze just before it would otherwise still pass.

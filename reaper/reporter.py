@@ -95,13 +95,11 @@ class Reporter:
         evidence = {}
         for member in workload.members[:_MAX_LOGGED]:
             clock, pod = self._ledger.clocks[member.holder.uid], member.holder.pod
-            node = self._ledger.nodes.get(pod.spec.node_name)
-            devices = [d for d in node.devices if not clock.own or d.reading.device in clock.own] if node else []
             evidence[pod.metadata.name] = {
                 "reason": clock.reason,
                 "detail": clock.detail,
                 "idle_since": clock.idle_since and format_instant(clock.idle_since),
-                "readings": {device.reading.device: device.reading.values for device in devices},
+                "readings": {reading.device: reading.values for reading in self._ledger.readings_of(member.holder)},
             }
         names = {"namespace": workload.meta.namespace, "workload": workload.top.name}
         return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
@@ -168,7 +166,9 @@ class Reporter:
 
     async def _post(self, workload: Workload, member: Member, verdict: Verdict, posted: Posted) -> bool:
         meta = member.holder.pod.metadata
-        condition = conditions.render(posted, workload, member, verdict, time.time())
+        condition = conditions.render(
+            posted, workload, member, verdict, self._ledger.readings_of(member.holder), time.time()
+        )
         # Strategic, because a plain merge would replace the list and erase Ready.
         patch = {"metadata": {"uid": meta.uid}, "status": {"conditions": [condition]}}
         try:

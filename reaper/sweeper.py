@@ -15,7 +15,7 @@ from bailiff.kube.lease import Lease
 from bailiff.kube.objects import Meta
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant
-from reaper import contention, mass_idle, metrics, summary, wording
+from reaper import mass_idle, metrics, summary, wording
 from reaper.evidence.clock import freshness
 from reaper.evidence.ledger import Ledger
 from reaper.followup import FollowUp, name_of
@@ -26,7 +26,8 @@ from reaper.keep_until import KeepUntil
 from reaper.notices import Notifier
 from reaper.observer import Observer
 from reaper.owners.methods import Obstacle
-from reaper.plan import Step, Verdict, decide
+from reaper.plan import Verdict, decide
+from reaper.queue import ReclaimQueue
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
 from reaper.state import MAX_KEEP_UNTILS, StateStore
@@ -34,10 +35,7 @@ from reaper.workloads import Workload
 
 log = structlog.get_logger()
 
-_ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
-_RETRY_SWEEPS = 4
 _MAX_CLOCK_JUMP = 2.0
-_NOT_CONTENDED = Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs")
 
 
 class Sweeper:
@@ -52,8 +50,8 @@ class Sweeper:
         self._observer = Observer(session, inventory, self._ledger)
         self._reporter = Reporter(kube, notifier, self._ledger)
         self._follow_up = FollowUp(kube, self._store)
-        self._gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
-        self._held: dict[str, tuple[Obstacle, int]] = {}  # what the gate last said of a workload, and in which sweep
+        gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
+        self._queue = ReclaimQueue(gate, inventory)
         self._sweeps = 0
         self._swept_at: float | None = None
 
@@ -99,8 +97,8 @@ class Sweeper:
         self._store.state = replace(
             self._store.state, keep_until_seen=dict(sorted(keep_until.capped.items())[:MAX_KEEP_UNTILS])
         )
-        await self._reclaim(workloads, verdicts, judge, policy)
-        live = [w for w in workloads if verdicts[w.uid].reason is not Reason.RECLAIMED and not _terminating(w)]
+        await self._queue.work(workloads, verdicts, judge, policy)
+        live = [w for w in workloads if verdicts[w.uid].reason is not Reason.RECLAIMED and not w.terminating]
         if not self._may_act():
             return
         corrected = await reporter.publish([(workload, verdicts[workload.uid]) for workload in live], policy)
@@ -157,60 +155,6 @@ class Sweeper:
         metrics.HOLD.set(bool(hold))
         await self._store.save()  # a restart must not lose a hold
 
-    async def _reclaim(
-        self,
-        workloads: list[Workload],
-        verdicts: dict[str, Verdict],
-        judge: Callable[[Workload, float], Verdict],
-        policy: Policy,
-    ) -> None:
-        """Takes due workloads to the gate, and puts what it says into `verdicts`."""
-        due = [w for w in workloads if verdicts[w.uid].step is Step.RECLAIM and not _terminating(w)]
-        due.sort(key=lambda workload: verdicts[workload.uid].idle_since or 0)
-        self._held = {uid: held for uid, held in self._held.items() if uid in verdicts and _warned(verdicts[uid])}
-        ready = [workload for workload in due if self._may_try(workload)]
-        unneeded = self._unneeded(ready, workloads, verdicts, policy)
-        for uid in unneeded:
-            self._held[uid] = (_NOT_CONTENDED, -_RETRY_SWEEPS)
-        # Those never tried go first, so that some that are held for good cannot keep the rest waiting.
-        ready = sorted(
-            (w for w in ready if w.uid not in unneeded),
-            key=lambda w: (not w.enforced, self._held.get(w.uid, (0, -_RETRY_SWEEPS))[1]),
-        )
-        for workload in ready[:_ATTEMPTS_PER_SWEEP]:
-            if self._may_act() and (obstacle := await self._gate.attempt(workload, policy, judge)):
-                self._held[workload.uid] = (obstacle, self._sweeps)
-                if obstacle.reason is Reason.RECLAIMED:
-                    del self._reporter.notices[workload.uid]
-            else:
-                verdicts[workload.uid] = judge(workload, time.time())
-        for uid, (obstacle, _) in self._held.items():
-            if _warned(verdicts[uid]):
-                verdicts[uid] = verdicts[uid]._replace(reason=obstacle.reason, detail=obstacle.detail)
-
-    def _may_try(self, workload: Workload) -> bool:
-        if workload.uid not in self._held:
-            return True
-        obstacle, sweep = self._held[workload.uid]
-        if obstacle.reason is Reason.WOULD_RECLAIM:
-            return workload.enforced  # saying it once is enough
-        return self._sweeps - sweep >= _RETRY_SWEEPS
-
-    def _unneeded(
-        self, ready: list[Workload], workloads: list[Workload], verdicts: dict[str, Verdict], policy: Policy
-    ) -> set[str]:
-        candidates = [workload for workload in ready if workload.only_if_contended]
-        waiting = (
-            [pod for pod in self._inventory.pods.items.values() if contention.is_waiting(pod)] if candidates else []
-        )
-        if not waiting:
-            return {workload.uid for workload in candidates}
-        leaving = {w.uid for w in ready if w.enforced and not w.only_if_contended}
-        leaving |= {uid for uid, verdict in verdicts.items() if verdict.reason is Reason.RECLAIMED}
-        candidates.sort(key=lambda workload: not workload.enforced)
-        needed = contention.needed(waiting, candidates, workloads, leaving, self._inventory.nodes, policy.requests)
-        return {workload.uid for workload in candidates} - needed
-
     async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
         for workload in workloads:
             faults = [member.timeout.fault for member in workload.members if member.timeout.fault]
@@ -221,11 +165,3 @@ class Sweeper:
                 await self._reporter.remark(workload, "GPUSuspectedHang", message)
             if (verdict := verdicts[workload.uid]).reason is Reason.NOT_FREED:
                 await self._reporter.remark(workload, "GPUNotFreed", wording.outlook(workload, verdict))
-
-
-def _terminating(workload: Workload) -> bool:
-    return all(member.holder.pod.metadata.deletion_timestamp for member in workload.members)
-
-
-def _warned(verdict: Verdict) -> bool:
-    return verdict.reason in (Reason.WARNED, Reason.WOULD_WARN) and verdict.step is not Step.WARN

@@ -9,7 +9,10 @@ from reaper.owners.chain import Link
 from reaper.owners.methods import Method
 from reaper.plan import Verdict
 from reaper.reasons import Reason
+from reaper.telemetry.readings import Reading, Signal
 from reaper.workloads import Workload
+
+_TELLING = (Signal.UTILIZATION, Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL, Signal.DRAM, Signal.MEMORY, Signal.ENERGY)
 
 
 def moment(instant: float) -> str:
@@ -37,6 +40,15 @@ def idle_for(workload: Workload, verdict: Verdict) -> str:
 
 def rule(workload: Workload) -> str:
     return f"Timeout {format_duration(workload.timeout.seconds)}, from {workload.timeout.source}."
+
+
+def evidence(readings: list[Reading]) -> str:
+    """What the verdict of idle rests on."""
+    signals = [signal for signal in _TELLING if readings and all(signal in reading.values for reading in readings)]
+    averaged = {Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL}.intersection(signals)
+    return (
+        f"No work shows in {', '.join(signals) or 'its readings'}{'' if averaged else '; these can miss short bursts'}."
+    )
 
 
 def outlook(workload: Workload, verdict: Verdict) -> str:

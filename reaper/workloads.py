@@ -52,6 +52,10 @@ class Workload(NamedTuple):
     def respects_budgets(self) -> bool:
         return any(member.idle.disruption_budgets == "respect" for member in self.members)
 
+    @property
+    def terminating(self) -> bool:
+        return all(member.holder.pod.metadata.deletion_timestamp for member in self.members)
+
     def keep_untils(self) -> dict[str, str]:
         """By the UID of the object that carries each."""
         metas = (

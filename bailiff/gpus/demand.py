@@ -160,10 +160,14 @@ def pod_demand(
 
 def may_hold_gpus(annotations: Mapping[str, str], spec: PodSpec, extra_resources: tuple[str, ...]) -> bool:
     """A quick sieve for caches. Whether a claim is for a GPU shows only in the claim."""
-    if spec.resource_claims or s.KAI_FRACTION in annotations or s.KAI_MEMORY in annotations:
-        return True
-    containers = spec.containers + spec.init_containers
-    return any(s.gpu_amounts(container.resources.limits, extra_resources) for container in containers)
+    try:
+        asked = [
+            s.gpu_amounts(container.resources.limits, extra_resources)
+            for container in spec.containers + spec.init_containers
+        ]
+    except ValueError:  # an amount so large that no node can run the pod
+        return False
+    return any(asked) or bool(spec.resource_claims) or s.KAI_FRACTION in annotations or s.KAI_MEMORY in annotations
 
 
 def _mib(amounts: Amounts, resource: str, requests: Requests) -> int | None:

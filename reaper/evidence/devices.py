@@ -14,6 +14,7 @@ LONG_AGO = -math.inf
 
 _LIFE = (Signal.ENERGY, Signal.POWER, Signal.LAST_KERNEL)
 _SM_CYCLES_PER_SECOND = 1e9  # about one SM's clock, so the threshold errs towards busy
+_REST_BELOW = 0.8  # of the working power
 _REAL_WORK = 0.1  # below this activity, power says little about what working looks like
 
 
@@ -146,7 +147,7 @@ def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
         return Reason.INVALID_READING, f"it has no {'' if mig else 'utilization or '}engine reading"
     working, resting = device.working_watts, device.resting_watts
     # A light load draws little more than rest does, and then power proves nothing.
-    if working and at_working_power(reading, working, thresholds) and not (resting and resting > 0.8 * working):
+    if working and at_working_power(reading, working, thresholds) and not (resting and resting > _REST_BELOW * working):
         return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
     if device.moved_at == LONG_AGO:
         return Reason.FROZEN, "its readings have not yet been seen to change"
@@ -171,7 +172,8 @@ def _follow_power(device: Device, thresholds: Thresholds) -> None:
         device.hung_since = device.hung_since or reading.at
         return
     device.hung_since = None
-    if device.reason is Reason.IDLE:
-        device.resting_watts = min(watts, device.resting_watts or watts)
+    # A dip in a working card's power must not pass for its resting level, or power could contradict nothing again.
+    if device.reason is Reason.IDLE and (working is None or watts <= _REST_BELOW * working):
+        device.resting_watts = watts
     elif device.reason is Reason.BUSY and activity(reading) >= _REAL_WORK:
         device.working_watts = watts if working is None else 0.7 * working + 0.3 * watts

@@ -8,7 +8,7 @@ from reaper.evidence.attribution import NodeEvidence, look_at
 from reaper.evidence.clock import Clock, freshness, tick
 from reaper.evidence.devices import Device, judge
 from reaper.holders import Holder
-from reaper.telemetry.readings import Snapshot
+from reaper.telemetry.readings import Reading, Snapshot
 
 _NOTHING = NodeEvidence((), frozenset())
 
@@ -45,6 +45,12 @@ class Ledger:
         old = self.clocks.get(holder.uid)
         sight = look_at(holder, self.nodes.get(holder.pod.spec.node_name, _NOTHING), old.own if old else frozenset())
         self.clocks[holder.uid] = tick(old, holder, sight, grace, policy.telemetry, _forget_after(policy), now)
+
+    def readings_of(self, holder: Holder) -> list[Reading]:
+        """The newest of its own devices or, where those are not known, of its node's."""
+        own = self.clocks[holder.uid].own
+        devices = self.nodes.get(holder.pod.spec.node_name, _NOTHING).devices
+        return [device.reading for device in devices if not own or holder.mislabelled or device.reading.device in own]
 
     def restart(self, uids: Iterable[str]) -> None:
         for uid in uids:

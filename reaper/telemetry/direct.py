@@ -28,7 +28,7 @@ class DirectSource:
         self._parsers = {t: self._parsers.get(t) or PageParser(t.node, per_container=not t.is_dcgm) for t in targets}
         self._failed &= self._parsers.keys()
         # Exporters that hang must not use up the sweep before the healthy ones are asked.
-        queue = [target for target in targets if target.node in nodes]
+        queue = self._one_for_each_node([target for target in targets if target.node in nodes])
         queue.sort(key=lambda target: target not in self._failed or random.random())
         seconds = min(10, max(1, settings.interval / 3))
         give_up = time.monotonic() + max(settings.interval, seconds)
@@ -55,3 +55,8 @@ class DirectSource:
         for node in set(nodes) - {target.node for target in targets}:
             snapshot.faults[node] = "no dcgm-exporter is running there"
         return snapshot
+
+    def _one_for_each_node(self, targets: list[Target]) -> list[Target]:
+        """Two dcgm-exporters with different fields would look like one whose fields come and go."""
+        best_last = sorted(targets, key=lambda target: (target not in self._failed, target.name))
+        return list({target.node if target.is_dcgm else target: target for target in best_last}.values())

@@ -124,6 +124,7 @@ def test_overrides_that_got_past_the_webhook_count_as_the_ceiling(world):
     world.pod("forever", annotations={names.IDLE_TIMEOUT: "never"})
     world.pod("far", annotations={names.KEEP_UNTIL: "2999-01-01T00:00:00Z"})
     world.pod("unstamped")
+    world.pod("absurd", {"nvidia.com/gpu": "1e40"})
     world.pod("never-starts", annotations={STARTS: "false"})
     world.policy(idle={"maxTimeout": "7h"})
     reaper = world.reaper()

@@ -111,6 +111,26 @@ def test_work_that_ends_is_reclaimed_once_power_falls():
     assert 120 <= minutes_to_reclaim(line.run(2 * HOUR)) <= 122
 
 
+def test_a_dip_in_working_power_does_not_make_stuck_activity_fields_believed():
+    line = timeline("busy").run(600)
+    line.node.scenario = "activity-stuck-at-zero"
+
+    def page():
+        dip = {"DCGM_FI_DEV_POWER_USAGE": 240} if line.now % 90 < 30 else {}
+        return render([Row(row.labels, row.values | dip) for row in dcgm_rows(line.node, line.now)])
+
+    line.page = page
+    assert line.run(3 * HOUR).warned == {}
+
+
+def test_work_between_two_sweeps_withdraws_a_warning_however_short_the_timeout():
+    line = Timeline(SimulatedNode("n"), "idle: {mode: enforce, timeout: 4m, startupGrace: 0s}").add("p").run(180)
+    warned = line.warned["p"]
+    line.ledger.restart(["p"])  # as when one query returns a busy sample and then an idle one
+    line.run(600)
+    assert line.reclaimed["p"] - 120 >= line.warned["p"] > warned
+
+
 def test_every_device_of_a_pod_must_be_seen_and_idle():
     line = Timeline(SimulatedNode("n", cards=3, scenario="gpu-missing")).add(
         "p", limits={"nvidia.com/gpu": 2}, devices=2
