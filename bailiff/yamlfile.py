@@ -1,5 +1,6 @@
 """Reads YAML into nodes, which keep their lines, within limits."""
 
+import re
 from collections.abc import Iterator
 
 import yaml
@@ -7,6 +8,11 @@ import yaml
 MAX_DEPTH = 100
 
 NULL_TAG = "tag:yaml.org,2002:null"
+_INVISIBLE = {
+    r" *\t": "is indented with a tab",
+    r"[^#\"']*\xa0": "has a non-breaking space",
+    r"```": "is a Markdown fence",
+}
 
 
 class FileError(ValueError):
@@ -31,9 +37,21 @@ def documents(source: str | bytes, max_values: int) -> list[yaml.Node]:
         cause = f"{error.problem}, {error.context}" if error.context else str(error.problem)
         if error.context_mark and mark and error.context_mark.line != mark.line:
             cause += f" from line {error.context_mark.line + 1}"
-        raise FileError(mark.line + 1 if mark else None, f"not valid YAML: {cause}") from None
+        line = mark.line + 1 if mark else None
+        raise FileError(line, f"not valid YAML: {_invisible_cause(source, line or 1) or cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise FileError(None, f"not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}") from None
+
+
+def _invisible_cause(source: str | bytes, line: int) -> str | None:
+    """What the parser's own message leaves people staring at. It can notice one line late."""
+    text = source.decode(errors="replace") if isinstance(source, bytes) else source
+    lines = list(enumerate(text.split("\n", line)[:line], 1))[-2:]
+    for number, written in reversed(lines):
+        for pattern, cause in _INVISIBLE.items():
+            if re.match(pattern, written) and (number == line or "space" in cause):
+                return f"line {number} {cause}"
+    return None
 
 
 def entries(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:

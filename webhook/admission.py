@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.kube.objects import Json
@@ -40,7 +42,7 @@ class Submission(NamedTuple):
     username: str = ""
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True):
     denials: Sequence[Finding] = ()
     warnings: Sequence[Finding] = ()
     notes: Sequence[str] = ()
@@ -104,7 +106,7 @@ def admit(submission: Submission, cluster: Cluster, now: float) -> Decision:
     if mutated.denials:
         return mutated
     validated = validate(submission, cluster, now, mutated.template)
-    return mutated._replace(denials=validated.denials, warnings=[*mutated.warnings, *validated.warnings])
+    return replace(mutated, denials=validated.denials, warnings=[*mutated.warnings, *validated.warnings])
 
 
 def _findings(submission: Submission, pod: Template, profile: Profile, cluster: Cluster, now: float) -> list[Finding]:
@@ -128,7 +130,9 @@ def _findings(submission: Submission, pod: Template, profile: Profile, cluster: 
         return found
 
     findings = find(new, pod)
-    known = set(find(old, template_of(old)[1])) if old and findings else set()
+    if not findings:
+        return findings
+    known = set(find(old, template_of(old)[1])) if old else set()
     return [finding for finding in dict.fromkeys(findings) if finding not in known]
 
 

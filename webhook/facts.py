@@ -52,7 +52,7 @@ class Finding(NamedTuple):
         return (f'container "{self.container}": ' if self.container else "") + f"{self.text} [{self.rule}]"
 
 
-class Requester(NamedTuple):
+class Requester(Struct, frozen=True):
     """A container that asks for a GPU resource."""
 
     container: ReviewedContainer

@@ -1,7 +1,8 @@
 """GPUs asked for and held through Dynamic Resource Allocation."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from bailiff.gpus.demand import Ask
 from bailiff.gpus.stacks import Stack
@@ -13,7 +14,7 @@ DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
 _CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
 
 
-class Claims(NamedTuple):
+class Claims(Struct, frozen=True):
     """Claims, claim templates and device classes, by namespace and name."""
 
     claims: Objects = {}

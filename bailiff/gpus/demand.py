@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from bailiff.gpus import stacks as s
 from bailiff.gpus.stacks import Amounts, Stack
@@ -16,14 +17,14 @@ MIG_SLICES = 7  # per card
 _AMD_PARTITIONS = {"s": 1, "d": 2, "t": 3, "q": 4, "c": 8}
 
 
-class Card(NamedTuple):
+class Card(Struct, frozen=True):
     """The card that a request is measured against."""
 
     mib: int | None = None
     unit: float = 1  # how much of it one nvidia.com/gpu is: less under time-slicing, MPS or MIG
 
 
-class Ask(NamedTuple):
+class Ask(Struct, frozen=True):
     """One container's request from one stack."""
 
     stack: Stack
@@ -55,11 +56,9 @@ def asks(amounts: Amounts, requests: Requests, card: Card) -> list[Ask]:
         found.append(Ask(Stack.VCUDA, core / 100, -(-core // 100), mib, shared=core < 100))
     for name, amount in amounts.items():
         stack = s.stack_of(name, requests.extra_resources)
-        if stack in (Stack.NVIDIA, Stack.AMD, Stack.OTHER, Stack.VOLCANO_NUMBER) and not (
-            hami and name == s.NVIDIA_GPU
-        ):
+        if stack and stack in s.WHOLE_DEVICE_STACKS and not (hami and name == s.NVIDIA_GPU):
             replica = name.endswith(".shared") or (name == s.NVIDIA_GPU and requests.sharing in ("time-slicing", "mps"))
-            mig = s.MIG.fullmatch(name)
+            mig = s.MIG.fullmatch(name) if name not in s.RESOURCES else None
             mib = int(mig[2]) * 1024 if mig else None
             found.append(Ask(stack, float(amount) * unit_cards(name, card), int(amount), mib, replica))
     return found
@@ -127,7 +126,7 @@ def advertised_amounts(spec: PodSpec, by_container: Mapping[str, Amounts]) -> di
     return {resource: effective(spec, amounts) for resource, amounts in by_resource.items()}
 
 
-class Demand(NamedTuple):
+class Demand(Struct, frozen=True):
     """A whole pod's request."""
 
     cards: float

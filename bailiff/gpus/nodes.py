@@ -91,7 +91,7 @@ def _cards(amounts: Amounts, card: Card, requests: Requests) -> float:
     }
     for name, amount in amounts.items():
         stack = s.stack_of(name, requests.extra_resources)
-        if stack in (Stack.NVIDIA, Stack.AMD, Stack.OTHER, Stack.VOLCANO_NUMBER):
+        if stack and stack in s.WHOLE_DEVICE_STACKS:
             by_stack[stack] = by_stack.get(stack, 0) + float(amount) * unit_cards(name, card)
     return max(by_stack.values())
 

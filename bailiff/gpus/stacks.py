@@ -63,6 +63,7 @@ RESOURCES = {
 MIG = re.compile(r"nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*")
 AMD_PARTITION = re.compile(r"amd\.com/([sdtqc])px_nps[0-9]")
 
+WHOLE_DEVICE_STACKS = frozenset([Stack.NVIDIA, Stack.AMD, Stack.OTHER, Stack.VOLCANO_NUMBER])
 VOLCANO_STACKS = (Stack.VOLCANO_SHARE, Stack.VOLCANO_NUMBER, Stack.VOLCANO_VGPU)
 _SCHEDULERS: dict[str, str] = {
     Stack.HAMI: "hami-scheduler",
@@ -89,7 +90,7 @@ def gpu_amounts(quantities: Quantities, extra_resources: tuple[str, ...]) -> Amo
     return {
         name: amount
         for name, value in quantities.items()
-        if stack_of(name, extra_resources) and (amount := parse_quantity(value))
+        if "/" in name and stack_of(name, extra_resources) and (amount := parse_quantity(value))
     }
 
 

@@ -1,5 +1,7 @@
 """Manifest files as JSON values that remember their lines."""
 
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,6 +15,8 @@ from bailiff.yamlfile import FileError, line_of
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000  # in one file, with every alias expanded
+# How JSON escapes an emoji. It is the one part of JSON that the YAML parser refuses.
+_SURROGATE_PAIR = re.compile(rb"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -36,6 +40,7 @@ def read_limited(file: BinaryIO) -> bytes:
 
 def objects_in(content: bytes) -> Iterator[Mapping]:
     """The Kubernetes objects, with Lists opened. Raises FileError."""
+    content = _SURROGATE_PAIR.sub(lambda pair: rb"\U%08x" % ord(json.loads(b'"%s"' % pair[0])), content)
     for node in yamlfile.documents(content, MAX_VALUES):
         yield from _flattened(_value(node, yaml.constructor.SafeConstructor()))
 

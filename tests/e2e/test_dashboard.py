@@ -14,6 +14,7 @@ from bailiffctl.sandbox.services import COMMAND
 from bailiffctl.session import with_cluster
 from tests.support import ROOT
 from tests.support.browser import browse
+from tests.support.world import World
 
 SCREENSHOTS = ROOT / "build"
 HOSTILE = '<img src=x onerror="document.title=1">'
@@ -32,6 +33,13 @@ def dashboard(world, folder):
         )[0]
     finally:
         process.stop()
+
+
+@pytest.fixture
+def research(sandbox):
+    """A namespace whose name looks right in the README's screenshot."""
+    with World(sandbox, namespace="research") as world:
+        yield world
 
 
 def test_it_is_read_only_and_answers_only_to_a_loopback_host(world, tmp_path):
@@ -55,7 +63,8 @@ def test_it_is_read_only_and_answers_only_to_a_loopback_host(world, tmp_path):
 
 
 @pytest.mark.browser
-def test_the_page_shows_the_fleet_filters_and_refreshes_itself(world, tmp_path):
+def test_the_page_shows_the_fleet_filters_and_refreshes_itself(research, tmp_path):
+    world = research
     contended = {"name": "serving", "match": {"labels": {"app": "chat"}}, "idle": {"reclaimWhen": "contended"}}
     world.policy(profiles=[contended])
     big = [world.node(name, cards=8, model="A100").name for name in "abc"]

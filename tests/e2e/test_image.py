@@ -67,8 +67,8 @@ def test_both_services_run_from_the_image_with_the_in_cluster_account(buildah, b
     host, port = bare.plane.server.removeprefix("https://").split(":")
 
     def command(account):
-        folder = tmp_path / account
-        folder.mkdir()
+        folder = tmp_path / account / "kubernetes.io/serviceaccount"
+        folder.mkdir(parents=True)
         for name, text in (
             ("token", bare.plane.token_for(names.NAMESPACE, account)),
             ("namespace", names.NAMESPACE),
@@ -76,7 +76,7 @@ def test_both_services_run_from_the_image_with_the_in_cluster_account(buildah, b
         ):
             (folder / name).write_text(text)
         options = ["--env", f"KUBERNETES_SERVICE_HOST={host}", "--env", f"KUBERNETES_SERVICE_PORT={port}"]
-        options += ["--volume", f"{folder}:/var/run/secrets/kubernetes.io/serviceaccount:ro"]
+        options += ["--volume", f"{tmp_path / account}:/run/secrets:ro"]
         return [*buildah.command, "run", *options, container, "gpu-bailiff"]
 
     root = buildah("mount", container)

@@ -28,9 +28,9 @@ _NUMBERS = itertools.count()
 
 
 class World:
-    def __init__(self, sandbox, prometheus=None):
+    def __init__(self, sandbox, prometheus=None, namespace=""):
         self.sandbox, self.api, self.prometheus = sandbox, sandbox.api, prometheus
-        self.namespace = f"test-{os.getpid()}-{next(_NUMBERS)}"
+        self.namespace = namespace or f"test-{os.getpid()}-{next(_NUMBERS)}"
         self.nodes, self.reapers, self._made = [], [], []
 
     def __enter__(self):

@@ -77,6 +77,7 @@ def test_findings_name_their_line_however_the_file_was_saved(encoding, newline):
 
 def test_json_lists_are_opened():
     listed = {"kind": "List", "items": [document for document in yaml.safe_load_all(BAD) if document]}
+    listed["items"][0]["metadata"]["annotations"]["note"] = "\N{ROCKET}"
     assert [rule for _, rule in findings(json.dumps(listed, indent="\t").encode())] == [rule for _, rule in EXPECTED]
 
 

@@ -1,6 +1,7 @@
 """The request rules, a file per GPU stack. Each is a pure function from a pod to its findings."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from bailiff.gpus.stacks import VOLCANO_STACKS, Stack
 from webhook.facts import Finding, PodFacts
@@ -20,5 +21,9 @@ _ALWAYS: tuple[Check, ...] = (kai.check, general.check, capacity.check)
 
 
 def check_requests(facts: PodFacts) -> list[Finding]:
-    checks = [check for stacks, check in _BY_STACK if stacks & facts.demand.stacks]
-    return [finding for check in (*checks, *_ALWAYS) for finding in check(facts)]
+    return [finding for check in _checks_for(facts.demand.stacks) for finding in check(facts)]
+
+
+@cache
+def _checks_for(asked: frozenset[Stack]) -> tuple[Check, ...]:
+    return (*(check for stacks, check in _BY_STACK if stacks & asked), *_ALWAYS)

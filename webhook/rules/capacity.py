@@ -37,7 +37,7 @@ def check(facts: PodFacts) -> Iterator[Finding]:
         return
     needs = advertised_amounts(facts.pod.spec, {r.container.name: r.amounts for r in facts.requesters})
     asked = [ask for _, ask in shares]
-    if (needs or asked) and not any(_holds(node, needs, asked) for node in facts.cluster.fleet.shapes):
+    if (needs or asked) and not _some_node_holds(facts.cluster.fleet.shapes, needs, asked):
         wanted = [f"{resource}: {format_amount(amount)}" for resource, amount in needs.items()]
         wanted += [f"{ask.mib} MiB on one card" for ask in asked if ask.mib]
         text = (
@@ -46,8 +46,13 @@ def check(facts: PodFacts) -> Iterator[Finding]:
         yield Finding("no-node-fits", text, field="resources")
 
 
-def _holds(node: GpuNode, needs: dict[str, float], shares: list[Ask]) -> bool:
-    return all(node.resources.get(resource, 0) >= amount for resource, amount in needs.items()) and all(
-        (not node.capacity or ask.devices <= node.capacity) and (not node.card.mib or (ask.mib or 0) <= node.card.mib)
-        for ask in shares
-    )
+def _some_node_holds(nodes: tuple[GpuNode, ...], needs: dict[str, float], shares: list[Ask]) -> bool:
+    for node in nodes:
+        fits = True
+        for resource, amount in needs.items():
+            fits &= node.resources.get(resource, 0) >= amount
+        for ask in shares:
+            fits &= ask.devices <= (node.capacity or ask.devices) and (ask.mib or 0) <= (node.card.mib or ask.mib or 0)
+        if fits:
+            return True
+    return False

@@ -21,7 +21,8 @@ def check(facts: PodFacts) -> Iterator[Finding]:
         text = f"the pod asks for {counted(facts.demand.cards, 'GPU')}, and the most allowed here is {most:g}."
         yield Finding("max-gpus", f"{text} Ask for less, or spread the work over several pods.", field="resources")
     for requester in facts.requesters:
-        yield from _mixed(facts, requester)
+        if len(facts.demand.stacks) > 1:
+            yield from _mixed(facts, requester)
         for resource in s.MEMORY_RESOURCES:
             if resource in requester.amounts:
                 yield from _memory(facts, requester, resource)

@@ -1,6 +1,6 @@
 """Write a request once, for any stack."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from bailiff import names
 from bailiff.gpus.stacks import NVIDIA_GPU, NVIDIA_SHARED
@@ -14,7 +14,7 @@ from webhook.translation.record import Record, record_of, recover
 from webhook.translation.targets import Site
 
 
-class Translation(NamedTuple):
+class Translation(Struct, frozen=True):
     pod: Template
     notes: list[str]
     findings: list[Finding]
