@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from bailiff import names
 from bailiff.gpus.claims import DRIVERS
-from bailiff.gpus.demand import Card, pod_demand
+from bailiff.gpus.demand import Card, may_hold_gpus, pod_demand
 from bailiff.gpus.nodes import GpuNode, describe
 from bailiff.kube.objects import Node, Pod, dig
 from bailiff.times import format_instant
@@ -139,7 +139,9 @@ def _pods(fleet: Fleet, nodes: dict[str, GpuNode]) -> Iterator[PodRow]:
         meta = pod.metadata
         if meta.namespace in RESERVATION_NAMESPACES:  # the fractions on their cards are counted instead
             continue
-        if pod.spec.node_name:
+        if not may_hold_gpus(meta.annotations, pod.spec, requests.extra_resources):
+            cards, holds = 0.0, False
+        elif pod.spec.node_name:
             holder = holder_of(pod, nodes.get(pod.spec.node_name, NO_GPUS), requests, fleet.claims.claims)
             cards = holder.demand.cards - len(holder.claimed & counted) if holder else 0  # a shared claim counts once
             counted |= holder.claimed if holder else set()

@@ -129,10 +129,18 @@ def _findings(submission: Submission, pod: Template, profile: Profile, cluster: 
             found += overrides.check(reviewed.metadata.annotations, profile.idle, now) if kind != "Pod" else ()
         return found
 
-    findings = find(new, pod)
+    try:
+        findings = find(new, pod)
+    except ValueError:  # an amount too large to read
+        if not old or template_of(old)[1].spec != pod.spec:
+            raise
+        return []
     if not findings:
         return findings
-    known = set(find(old, template_of(old)[1])) if old else set()
+    known: set[Finding] = set()
+    if old:
+        with suppress(ValueError):
+            known.update(find(old, template_of(old)[1]))
     return [finding for finding in dict.fromkeys(findings) if finding not in known]
 
 

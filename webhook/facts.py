@@ -86,10 +86,13 @@ class PodFacts:
 
 def asks_for_gpus(pod: Template, extra_resources: tuple[str, ...]) -> bool:
     """The pods for which the validating hook fails closed."""
-    for container in pod.containers:
-        for quantities in (container.resources.limits, container.resources.requests):
-            if s.gpu_amounts(quantities, extra_resources):
-                return True
+    try:
+        for container in pod.containers:
+            for quantities in (container.resources.limits, container.resources.requests):
+                if s.gpu_amounts(quantities, extra_resources):
+                    return True
+    except ValueError:  # too large to read, so not zero
+        return True
     return not _GPU_ANNOTATIONS.isdisjoint(pod.metadata.annotations)
 
 

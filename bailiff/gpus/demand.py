@@ -164,7 +164,7 @@ def may_hold_gpus(annotations: Mapping[str, str], spec: PodSpec, extra_resources
             s.gpu_amounts(container.resources.limits, extra_resources)
             for container in spec.containers + spec.init_containers
         ]
-    except ValueError:  # an amount so large that no node can run the pod
+    except ValueError:  # an amount that no node has, though it overflows in the scheduler, which may bind the pod
         return False
     return any(asked) or bool(spec.resource_claims) or s.KAI_FRACTION in annotations or s.KAI_MEMORY in annotations
 

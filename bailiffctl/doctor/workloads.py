@@ -75,12 +75,19 @@ async def check_templates(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIter
                     continue
                 if not facts.concerns_gpus(template_of(item)[1], fleet.policy.requests.extra_resources):
                     continue
-                denials = admit(Submission(kind, meta.namespace, item), cluster, fleet.now).denials
-                # A controller's pod has its overrides capped, and is not denied for them.
-                if faults := [str(finding) for finding in denials if finding.rule not in overrides.RULES]:
+                if faults := _faults(Submission(kind, meta.namespace, item), cluster, fleet.now):
                     clean, name = False, f"{meta.namespace}/{kind.lower()}/{meta.name}"
                     yield Result(
                         "workloads", "fail", f"The next pod of {name} would be denied.", " ".join(faults), (name,)
                     )
     if clean:
         yield Result("workloads", "ok", "No built-in workload's next pod would be denied.")
+
+
+def _faults(submission: Submission, cluster: facts.Cluster, now: float) -> list[str]:
+    try:
+        denials = admit(submission, cluster, now).denials
+    except ValueError as error:
+        return [f"{error}."]
+    # A controller's pod has its overrides capped, and is not denied for them.
+    return [str(finding) for finding in denials if finding.rule not in overrides.RULES]

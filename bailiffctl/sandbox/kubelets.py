@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, NoReturn, TypeVar
 
-from bailiff.gpus.demand import Card, pod_demand
+from bailiff.gpus.demand import Card, may_hold_gpus, pod_demand
 from bailiff.kube.client import STRATEGIC, ApiError, Kube
 from bailiff.kube.objects import Json, Pod
 from bailiff.kube.resources import PODS
@@ -76,13 +76,18 @@ class Kubelets:
                         self._tenants[meta.uid] = Tenant(
                             meta.uid, meta.namespace, meta.name, pod.spec.containers[0].name
                         )
-                        devices = pod_demand(meta.annotations, pod.spec, Requests(), Card()).devices
-                        exporter.node.assign(self._tenants[meta.uid], devices or len(pod.spec.resource_claims))
+                        exporter.node.assign(self._tenants[meta.uid], _devices(pod))
                     self._tenants[meta.uid].activity = meta.annotations.get(ACTIVITY, "idle")
                     if pod.status.phase == "Pending" and meta.annotations.get(STARTS) != "false":
                         status = running_status(pod, meta.annotations.get(POD_IP, exporter.node.address))
                         patch = {"metadata": {"resourceVersion": meta.resource_version}, "status": status}
                         await kube.patch(f"{path}/status", patch, STRATEGIC)
+
+
+def _devices(pod: Pod) -> int:
+    if not may_hold_gpus(pod.metadata.annotations, pod.spec, ()):
+        return 0
+    return pod_demand(pod.metadata.annotations, pod.spec, Requests(), Card()).devices or len(pod.spec.resource_claims)
 
 
 def running_status(pod: Pod, address: str) -> Json:

@@ -10,6 +10,7 @@ import pytest
 
 from bailiff import names
 from bailiff.times import parse_instant
+from bailiffctl.legacy import POD_DEVICES
 from bailiffctl.sandbox.processes import clean_environment, free_port, wait_for
 from bailiffctl.sandbox.services import COMMAND
 from tests.support import cli
@@ -205,3 +206,18 @@ def test_a_cluster_that_does_not_answer_is_named(sandbox):
         1,
         True,
     )
+
+
+def test_an_absurd_amount_that_got_past_the_webhook_breaks_no_command_and_no_edit(world):
+    world.policy(exempt={"namespaces": [world.namespace]})
+    absurd = {"nvidia.com/gpu": "1e40"}
+    world.node()
+    world.pod("absurd", absurd, annotations={POD_DEVICES: "{}", "gpu-fraction": "0.5"})
+    job = world.workload("Job", "absurd", {"suspend": True}, limits=absurd)
+    world.pod("plain")
+    world.running("plain")
+    world.policy()
+
+    assert [pod["name"] for pod in status(world)["pods"]] == ["plain"]
+    assert "job/absurd would be denied" in world.cli("doctor").stdout
+    assert world.annotate(job, "note", "kept")["metadata"]["annotations"]["note"] == "kept"
