@@ -76,6 +76,10 @@ def test_the_page_shows_the_fleet_filters_and_refreshes_itself(research, tmp_pat
     def team(name, timeout="4h"):
         return {"labels": {"userName": name}, "annotations": {names.IDLE_TIMEOUT: timeout}}
 
+    world.workload("Deployment", "chat", limits={"nvidia.com/gpu": 2}, node=big[0], **team("nlp", "3s"))
+    world.workload("Deployment", "lab", node=big[1], **team("vision", "3s"))
+    world.pod("notebook", {"nvidia.com/gpu": 2}, node=big[2], **team("vision", "45m"))
+    world.running(None, 3)  # or the Job may fill one of their nodes
     world.workload(
         "Job",
         "pretrain",
@@ -86,9 +90,6 @@ def test_the_page_shows_the_fleet_filters_and_refreshes_itself(research, tmp_pat
         nodeSelector={"nvidia.com/gpu.product": "A100"},
         **team("nlp"),
     )
-    world.workload("Deployment", "chat", limits={"nvidia.com/gpu": 2}, node=big[0], **team("nlp", "3s"))
-    world.workload("Deployment", "lab", node=big[1], **team("vision", "3s"))
-    world.pod("notebook", {"nvidia.com/gpu": 2}, node=big[2], **team("vision", "45m"))
     for name, activity in (("ocr", "light"), ("tts", "idle"), ("asr", "busy")):
         world.pod(
             name,
@@ -98,6 +99,7 @@ def test_the_page_shows_the_fleet_filters_and_refreshes_itself(research, tmp_pat
             **team("speech"),
         )
     world.pod("render", node=down, **team("vision"))
+    world.running("pretrain", 3)
     world.pod("finetune", {"nvidia.com/gpu": 8}, **team("speech"))
     world.reaper()
     world.gone("lab")
