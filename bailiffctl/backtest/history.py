@@ -8,6 +8,7 @@ from bailiff.times import HOUR, MINUTE, format_duration, format_instant
 from bailiffctl.backtest.replay import Reclaim, Replay
 from bailiffctl.report import Row
 from reaper.telemetry.prometheus import NODE_LABELS, PrometheusClient
+from reaper.telemetry.readings import Reading
 
 TIMEOUTS = [30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 24 * HOUR]
 _READINGS_PER_CHUNK = 50_000
@@ -46,6 +47,8 @@ async def backtest(
     end = await client.now()
     replay, interval = Replay(policy, timeouts), policy.telemetry.interval
     position, sweeps = end - seconds, 4
+    # Chunks grow while history is empty, and must still be small enough for today's fleet when it begins.
+    most = min(_MAX_CHUNK / interval, _fitting(sweeps, await client.readings(end, sweeps * interval, _node)))
     while position < end:
         moments = [position + interval * (index + 1) for index in range(sweeps)]
         readings = await client.readings(moments[-1], moments[-1] - position, _node)
@@ -55,9 +58,7 @@ async def backtest(
                 replay.step(readings[bisect_right(times, position) : bisect_right(times, moment)], moment)
                 position = moment
         progress(1 - max(0, end - position) / seconds)
-        sweeps = max(
-            1, int(min(2 * sweeps, _MAX_CHUNK / interval, sweeps * _READINGS_PER_CHUNK / max(1, len(readings))))
-        )
+        sweeps = max(1, int(min(2 * sweeps, most, _fitting(sweeps, readings))))
     draft, *others = (
         Outcome(
             format_duration(timeout),
@@ -71,6 +72,11 @@ async def backtest(
     return Backtest(
         format_instant(end - seconds), format_instant(end), replay.pods, *hours, draft, others, replay.reclaims[0]
     )
+
+
+def _fitting(sweeps: int, readings: list[Reading]) -> float:
+    """How many sweeps fit one chunk, where `sweeps` gave these readings."""
+    return sweeps * _READINGS_PER_CHUNK / max(1, len(readings))
 
 
 def _node(labels: Mapping[str, str]) -> str:

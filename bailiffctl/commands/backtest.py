@@ -69,7 +69,7 @@ def command(
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("bailiffctl.backtest", "."), autoescape=True, trim_blocks=True
         )
-        typer.echo(pages.get_template("report.html").render(result=result))
+        typer.echo(pages.get_template("report.html").render(result=result, counted=counted))
     else:
         _print(result)
 

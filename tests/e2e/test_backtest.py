@@ -1,13 +1,18 @@
+import asyncio
 import json
 import time
 
+import aiohttp
 import pytest
 
+from bailiff.policy import model
 from bailiff.times import parse_instant
+from bailiffctl.backtest import history as chunks
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.processes import own_address
 from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.scenarios import dcgm_rows
+from reaper.telemetry.prometheus import PrometheusClient
 from tests.support import cli, history
 
 HOUR = 3600
@@ -44,6 +49,27 @@ def past(tmp_path_factory):
     prometheus.kill()
 
 
+def test_chunks_stay_bounded_where_history_begins_after_an_empty_stretch(past, monkeypatch):
+    monkeypatch.setattr(chunks, "_READINGS_PER_CHUNK", 140)
+    sizes = []
+
+    class Counting(PrometheusClient):
+        async def now(self):
+            return past[1] + 3 * HOUR
+
+        async def readings(self, *arguments):
+            sizes.append(len(found := await super().readings(*arguments)))
+            return found
+
+    async def run():
+        async with aiohttp.ClientSession() as session:
+            client = Counting(session, model.Prometheus(url=past[0]), {}, 60)
+            return await chunks.backtest(client, model.Policy(), 7 * HOUR, [], lambda _: None)
+
+    assert asyncio.run(run()).pods == 6
+    assert max(sizes) < 200
+
+
 def test_it_finds_the_known_answer(past):
     url, start = past
     result = json.loads(
@@ -72,7 +98,7 @@ def test_a_draft_policy_and_the_html_report(past, tmp_path):
     page = cli(
         "backtest", "--prometheus", past[0], "--since", "9h", "--policy", tmp_path / "draft.yaml", "-o", "html"
     ).stdout
-    assert "<b>1 reclaims</b>" in page
+    assert "<b>1 reclaim</b>" in page
     assert ("abandoned&lt;script&gt;" in page, "<script" in page, page.count("<rect"), "knows no owners" in page) == (
         True,
         False,
