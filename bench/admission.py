@@ -114,25 +114,29 @@ def _creation(sandbox: Sandbox, webhook: Service) -> None:
         create()
         return webhook.metric(ADMISSIONS) > before
 
-    before = webhook.metric(ADMISSIONS)
-    for _ in range(CREATIONS):
-        create(gpus=0)
-    calls = webhook.metric(ADMISSIONS) - before
-    report(f"creating {CREATIONS} other pods", f"{calls:.0f} calls to the webhook", "none", calls == 0)
-
-    hooked, bare, deciding = [], [], webhook.metric("gpu_bailiff_admission_seconds_sum")
+    hooked, bare, others, bare_others = [], [], [], []
+    calls, deciding = 0.0, webhook.metric("gpu_bailiff_admission_seconds_sum")
     for _ in range(ROUNDS):
         hooked += [create() for _ in range(CREATIONS)]
+        before = webhook.metric(ADMISSIONS)
+        others += [create(gpus=0) for _ in range(CREATIONS)]
+        calls += webhook.metric(ADMISSIONS) - before
         configurations = api.list(MUTATING_WEBHOOKS) + api.list(VALIDATING_WEBHOOKS)
         for configuration in configurations:
             api.delete(configuration)
         wait_for(lambda: not reaches_the_webhook(), "the hooks to go")
         bare += [create() for _ in range(CREATIONS)]
+        bare_others += [create(gpus=0) for _ in range(CREATIONS)]
         for configuration in configurations:
             api.create(configuration | {"metadata": {"name": configuration["metadata"]["name"]}})
         wait_for(reaches_the_webhook, "the hooks to come back")
-    ratio = median(hooked) / median(bare)
-    figures = f"{1000 * median(hooked):.2f} ms against {1000 * median(bare):.2f} ms, ratio {ratio:.2f}"
     deciding = (webhook.metric("gpu_bailiff_admission_seconds_sum") - deciding) / len(hooked)
-    figures += f"; our two decisions take {1000 * deciding:.2f} ms of it"
-    report("creating a GPU pod, and with no webhook", figures, "at most 1.5", ratio <= 1.5)
+    figures = f"{_compared(hooked, bare)}; our two decisions take {1000 * deciding:.2f} ms of it"
+    report("creating a GPU pod, and with no webhook", figures, "at most 1.5", median(hooked) <= 1.5 * median(bare))
+    figures = f"{calls:.0f} calls to the webhook; {_compared(others, bare_others)}"
+    report(f"creating {len(others)} other pods", figures, "no call", calls == 0)
+
+
+def _compared(times: list[float], baseline: list[float]) -> str:
+    ours, theirs = median(times), median(baseline)
+    return f"{1000 * ours:.2f} ms against {1000 * theirs:.2f} ms, ratio {ours / theirs:.2f}"

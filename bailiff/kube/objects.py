@@ -52,7 +52,6 @@ class Condition(Partial, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
-    last_transition_time: datetime | None = None
 
 
 class Resources(Partial, frozen=True):
@@ -121,7 +120,6 @@ class ContainerState(Partial, frozen=True):
 
 class ContainerStatus(Partial, frozen=True):
     name: str = ""
-    restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
