@@ -11,6 +11,7 @@ from reaper.reasons import Reason
 
 # Their pods hold the real GPUs on behalf of fractions, whatever the policy's list of namespaces says.
 RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
+_GROUP_LABELS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group")
 
 
 class Method(NamedTuple):
@@ -34,6 +35,8 @@ def method_for(chains: Sequence[Chain], action: str) -> Method | Obstacle:
     if MIRROR in pod.annotations or pod.namespace in RESERVATION_NAMESPACES:
         return Obstacle(Reason.UNSUPPORTED_OWNER, "static pods and reservation pods are never touched")
     if top.kind is POD and all(len(each) == 1 for each in chains):
+        if any(label in pod.labels for label in _GROUP_LABELS):
+            return Obstacle(Reason.UNSAFE_RELEASE, "it is in a pod group, whose other pods may fail without it")
         return Method("evict", "evicted")
     if top.kind is None:
         return Obstacle(

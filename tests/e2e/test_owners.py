@@ -180,6 +180,7 @@ def test_each_trap_is_heeded(world):
     world.pod("old-crd", owner=world.create(owned_by(old_crd, custom(world, "rayclusters", "b"))))
     world.pod("last-retry", owner=world.create(custom(world, "jobs", "x", maxRetry=1)))
     world.pod("workflow", owner=world.create(custom(world, "workflows", "x")))
+    world.pod("gang", labels={"kueue.x-k8s.io/pod-group-name": "g"})
     world.workload("DaemonSet", "daemon")
     world.pod("static", annotations={"kubernetes.io/config.mirror": "1"}, nodeName=node)
     world.pod("executor", owner=world.pod("driver", {}))
@@ -199,6 +200,7 @@ def test_each_trap_is_heeded(world):
         "lossy-notebook": ("UnsafeRelease", "would delete its volumes"),
         "ray-job": ("UnsafeRelease", "shutdownAfterJobFinishes"),
         "last-retry": ("UnsafeRelease", "last retry"),
+        "gang": ("UnsafeRelease", "pod group"),
         "old-crd": ("Refused", "CRD may be too old"),
         "workflow": ("UnsupportedOwner", "Workflow/x"),
         "daemon": ("UnsupportedOwner", "DaemonSet/daemon"),
