@@ -24,10 +24,11 @@ from certs.issue import KeyPair
 from certs.serving import server_context
 
 SMALL, LARGE, OTHERS_PER_NODE = 125, 1250, 112  # nodes; 140,000 other pods on the large fleet
-# Sweeps follow one another almost without a pause. Idle pods get their condition, and are never due.
+# Idle pods get their condition, and are never due. The interval is also the time allowed for scraping: with less, some
+# nodes are skipped, their deadlines slip, and the sweeps are no longer quiet.
 POLICY = """
 idle: {mode: enforce, timeout: 24h, startupGrace: 0s}
-telemetry: {interval: 2s, collectInterval: 30s, maxGap: 40s}
+telemetry: {interval: 4s, collectInterval: 30s, maxGap: 40s}
 """
 
 
