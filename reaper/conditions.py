@@ -96,7 +96,7 @@ def render(
         "lost": ",".join(distrust.lost),
         "lostUntil": distrust.until and format_instant(distrust.until),
     }
-    rule = f"Timeout {facts['timeout']}, from {member.timeout.source}."
+    rule = wording.rule(member.timeout)
     return {
         "type": names.IDLE_CONDITION,
         "status": "True" if posted.since is not None else "Unknown" if posted.detail else "False",

@@ -78,7 +78,7 @@ class Gate:
         if not workload.enforced:
             return Obstacle(Reason.WOULD_RECLAIM, "")
 
-        why = f"{wording.idle_for(workload, verdict)}. {wording.rule(workload)}"
+        why = wording.grounds(workload, verdict)
         writes = await writes_for(
             self.kube, workload.top, method, why, time.time(), ignore_budgets=not workload.respects_budgets
         )

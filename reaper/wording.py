@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime
 
+from bailiff.overrides import TimeoutInForce
 from bailiff.text import counted
 from bailiff.times import format_duration
 from reaper.owners.chain import Link
@@ -38,8 +39,12 @@ def idle_for(workload: Workload, verdict: Verdict) -> str:
     return f"{counted(workload.cards, 'GPU')} idle since {moment(verdict.idle_since or 0)}"
 
 
-def rule(workload: Workload) -> str:
-    return f"Timeout {format_duration(workload.timeout.seconds)}, from {workload.timeout.source}."
+def rule(timeout: TimeoutInForce) -> str:
+    return f"Timeout {format_duration(timeout.seconds)}, from {timeout.source}."
+
+
+def grounds(workload: Workload, verdict: Verdict) -> str:
+    return f"{idle_for(workload, verdict)}. {rule(workload.timeout)}"
 
 
 def evidence(readings: list[Reading]) -> str:
@@ -86,4 +91,4 @@ def withdrawal(workload: Workload, verdict: Verdict) -> str:
 
 def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
     undo = f"To get it back: {restore_command(workload.top)}" if method.reversible else "That cannot be undone."
-    return f"This {workload.top.item.kind} was {method.outcome}: {idle_for(workload, verdict)}. {rule(workload)} {undo}"
+    return f"This {workload.top.item.kind} was {method.outcome}: {grounds(workload, verdict)} {undo}"

@@ -57,7 +57,7 @@ def asks(amounts: Amounts, requests: Requests, card: Card) -> list[Ask]:
     for name, amount in amounts.items():
         stack = s.stack_of(name, requests.extra_resources)
         if stack and stack in s.WHOLE_DEVICE_STACKS and not (hami and name == s.NVIDIA_GPU):
-            replica = name.endswith(".shared") or (name == s.NVIDIA_GPU and requests.sharing in ("time-slicing", "mps"))
+            replica = s.is_replica(name, requests)
             mig = s.MIG.fullmatch(name) if name not in s.RESOURCES else None
             mib = int(mig[2]) * 1024 if mig else None
             found.append(Ask(stack, float(amount) * unit_cards(name, card), int(amount), mib, replica))

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from functools import lru_cache
 
-from bailiff.kube.objects import Container, Quantities
+from bailiff.kube.objects import Container, EnvVar, Quantities
 from bailiff.policy.model import Requests
 from bailiff.quantities import Amount, parse_quantity
 
@@ -44,7 +44,13 @@ KAI_CONTAINER = "gpu-fraction-container-name"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 VCUDA_UNIT_MIB = 256
-MEMORY_RESOURCES = (VCUDA_MEMORY, VOLCANO_MEMORY, VGPU_MEMORY, HAMI_MEMORY)
+MEMORY_BY_STACK: dict[str, str] = {
+    Stack.VCUDA: VCUDA_MEMORY,
+    Stack.VOLCANO_SHARE: VOLCANO_MEMORY,
+    Stack.VOLCANO_VGPU: VGPU_MEMORY,
+    Stack.HAMI: HAMI_MEMORY,
+}
+MEMORY_RESOURCES = tuple(MEMORY_BY_STACK.values())
 
 # k8s/chart/templates/_match.tpl says the same in CEL; a test keeps the two in step.
 RESOURCES = {
@@ -99,9 +105,18 @@ def container_amounts(container: Container, extra_resources: tuple[str, ...]) ->
     return gpu_amounts(container.resources.requests | container.resources.limits, extra_resources)
 
 
+def is_replica(resource: str, requests: Requests) -> bool:
+    """Whether it counts turns on a card, under time-slicing or MPS."""
+    return resource.endswith(".shared") or (resource == NVIDIA_GPU and requests.sharing in ("time-slicing", "mps"))
+
+
+def names_devices(variable: EnvVar) -> bool:
+    return bool(variable.value_from) or variable.value not in ("", "void", "none")
+
+
 def exposes_devices(container: Container) -> bool:
     for variable in container.env:
-        if variable.name == VISIBLE_DEVICES and (variable.value_from or variable.value not in ("", "void", "none")):
+        if variable.name == VISIBLE_DEVICES and names_devices(variable):
             return True
     return False
 

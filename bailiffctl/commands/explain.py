@@ -7,7 +7,7 @@ from bailiff.kube.objects import Json, Object, Pod
 from bailiff.kube.resources import EVENTS, NAMESPACES, PODS, UNFINISHED
 from bailiff.overrides import timeout_in_force
 from bailiff.policy.model import Policy
-from bailiff.times import format_duration, format_instant
+from bailiff.times import format_instant
 from bailiffctl import options, stored
 from bailiffctl.output import heading, print_json, say
 from bailiffctl.report import Row
@@ -145,8 +145,7 @@ def _verdict(pod: Pod, chain: Chain, rule: str, summary: Summary | None) -> PodV
 def _rule(chain: Chain, policy: Policy | None, namespace_labels: dict[str, str]) -> str:
     pod, workload = chain[0].item.metadata.annotations, annotations_of(chain)
     if policy:
-        timeout = timeout_in_force(workload, pod, policy.profile_for(subject_of(chain, namespace_labels)))
-        return f"Timeout {format_duration(timeout.seconds)}, from {timeout.source}."
+        return wording.rule(timeout_in_force(workload, pod, policy.profile_for(subject_of(chain, namespace_labels))))
     if names.IDLE_TIMEOUT in workload:
         return f"Timeout {workload[names.IDLE_TIMEOUT]}, from the workload's annotation."
     if names.IDLE_TIMEOUT in pod:

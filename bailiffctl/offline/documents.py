@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import yaml
 
-from bailiff import yamlfile
+from bailiff import names, yamlfile
 from bailiff.policy.environment import policy_from, policy_in_force
 from bailiff.policy.model import Policy
 from bailiff.yamlfile import FileError, line_of
@@ -57,7 +57,7 @@ def read_policy_file(path: Path) -> Policy:
 
 def policy_in_configmap(configmap: Mapping) -> Policy:
     data = configmap.get("data") or Mapping()
-    line = next((line for key, line in getattr(data, "lines", {}).items() if key == "policy.yaml"), configmap.line)
+    line = getattr(data, "lines", {}).get(names.POLICY_KEY, configmap.line)
     if not isinstance(data, dict) or not all(isinstance(value, str) for value in data.values()):
         raise FileError(line, "a ConfigMap's data must be text: write `policy.yaml: |`")
     try:

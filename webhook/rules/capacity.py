@@ -10,13 +10,7 @@ from bailiff.quantities import format_amount
 from webhook.facts import Finding, PodFacts
 from webhook.rules.general import BYTES_FROM
 
-_MEMORY_FIELD = {
-    Stack.VCUDA: s.VCUDA_MEMORY,
-    Stack.VOLCANO_SHARE: s.VOLCANO_MEMORY,
-    Stack.VOLCANO_VGPU: s.VGPU_MEMORY,
-    Stack.HAMI: s.HAMI_MEMORY,
-    Stack.KAI: s.KAI_MEMORY,
-}
+_MEMORY_FIELD = s.MEMORY_BY_STACK | {Stack.KAI: s.KAI_MEMORY}
 
 
 def check(facts: PodFacts) -> Iterator[Finding]:

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 
-from bailiff.gpus.stacks import NVIDIA_GPU, VISIBLE_DEVICES, Stack, exposes_devices
+from bailiff.gpus.stacks import VISIBLE_DEVICES, Stack, exposes_devices, is_replica, names_devices
 from bailiff.text import quoted
 from webhook.facts import Finding, PodFacts
 
 
 def check(facts: PodFacts) -> Iterator[Finding]:
-    sharing = facts.requests.sharing
     for requester in facts.requesters:
         for resource, count in requester.amounts.items():
-            replicas = resource.endswith(".shared") or (resource == NVIDIA_GPU and sharing in ("time-slicing", "mps"))
-            if replicas and count > 1:
+            if count > 1 and is_replica(resource, facts.requests):
                 outcome = (
                     "Under MPS more than one fails on the node, unless the plugin is set to allow it"
-                    if sharing == "mps"
+                    if facts.requests.sharing == "mps"
                     else "Replicas may be one and the same card, and some plugins refuse more than one"
                 )
                 yield requester.finding("replica-count", resource, f"{resource} is {count}. {outcome}: use 1.")
@@ -24,11 +22,9 @@ def check(facts: PodFacts) -> Iterator[Finding]:
 def check_visible_devices(facts: PodFacts) -> Iterator[Finding]:
     for container in filter(exposes_devices, facts.pod.containers):
         variable = [v for v in container.env if v.name == VISIBLE_DEVICES][-1]  # the last one counts
-        if variable.value_from:
-            # KAI hands out its fractions this way.
-            if Stack.KAI in facts.demand.stacks and "configMapKeyRef" in str(variable.value_from):
-                continue
-        elif variable.value in ("", "void", "none"):
+        # KAI hands out its fractions this way.
+        from_kai = Stack.KAI in facts.demand.stacks and "configMapKeyRef" in str(variable.value_from)
+        if from_kai or not names_devices(variable):
             continue
         value = "set from elsewhere" if variable.value_from else quoted(variable.value)
         text = (

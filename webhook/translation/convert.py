@@ -4,7 +4,6 @@ import math
 
 from bailiff import names
 from bailiff.gpus import stacks as s
-from bailiff.gpus.stacks import Stack
 from bailiff.quantities import MIB, Amount, format_amount, parse_quantity
 from bailiff.text import quoted
 from webhook.facts import Finding
@@ -27,12 +26,6 @@ _LIMIT_BY_SHARING = {
     **dict.fromkeys(["hami", "volcano-vgpu"], _CAPPED),
     **dict.fromkeys(["volcano-share", "kai", "time-slicing"], _UNENFORCED),
     "mps": "the container is capped at its replica's part of the card",
-}
-_NATIVE_MEMORY = {
-    Stack.VCUDA: s.VCUDA_MEMORY,
-    Stack.VOLCANO_SHARE: s.VOLCANO_MEMORY,
-    Stack.VOLCANO_VGPU: s.VGPU_MEMORY,
-    Stack.HAMI: s.HAMI_MEMORY,
 }
 
 
@@ -91,7 +84,7 @@ class Conversion:
         if not fraction and not mib:
             return
         others = [resource for resource, pair in pairs.items() if resource != s.NVIDIA_GPU and pair[0]]
-        memory = _NATIVE_MEMORY.get(Stack(self._sharing)) if self._sharing in _NATIVE_MEMORY else None
+        memory = s.MEMORY_BY_STACK.get(self._sharing)
         if mib and not fraction and memory and others and all(s.stack_of(r) == self._sharing for r in others):
             # The request is already in the stack's terms, and lacks only its memory.
             self._adopt(name, Native({memory: math.ceil(mib / s.mib_per_unit(memory, self._site.requests))}), pairs)
