@@ -46,6 +46,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch, patch]}

@@ -30,5 +30,5 @@ class Observer:
         self._ledger.record(snapshot, nodes, policy, now)
         for workload in workloads:
             for member in workload.members:
-                self._ledger.advance(member.holder, member.idle.startup_grace, policy, now)
+                self._ledger.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
         return now

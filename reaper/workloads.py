@@ -12,6 +12,8 @@ from reaper.owners.chain import Chain, Link, workload_of
 from reaper.owners.methods import Method, Obstacle, method_for
 from reaper.reasons import Reason
 
+_MILDEST_FIRST = ("release", "fail", "delete")
+
 
 class Member(NamedTuple):
     holder: Holder
@@ -89,7 +91,7 @@ def annotations_of(chain: Chain) -> Mapping[str, str]:
 
 
 def _workload(members: list[Member], policy: Policy) -> Workload:
-    action = "delete" if all(member.idle.action == "delete" for member in members) else "release"
+    action = min((member.idle.action for member in members), key=_MILDEST_FIRST.index)
     # A reference to an owner that cannot be read proves nothing, so the chain that got furthest describes the top.
     members.sort(key=lambda member: member.chain[-1].kind is None)
     exemption = next(filter(None, (_exemption(member, policy) for member in members)), None)

@@ -16,6 +16,8 @@ Duration = Annotated[float, Meta(title="duration")]
 Period = Annotated[float, Meta(title="period")]  # a duration above zero
 Timeout = Annotated[float, Meta(title="timeout")]  # a period, or "never"
 Mebibytes = Annotated[int, Meta(title="memory")]
+Cores = Annotated[float, Meta(title="cores")]
+MetadataKey = Annotated[str, Meta(title="key")]  # of a label or an annotation
 Url = Annotated[str, Meta(title="url")]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -30,15 +32,31 @@ class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     pass
 
 
+class Thresholds(Section, frozen=True):
+    """A device is busy when any signal is above its threshold."""
+
+    utilization: NonNegative = 0  # percent: GPU, encoder, decoder
+    engine_activity: NonNegative = 0.001  # graphics engine, SM, tensor
+    dram_activity: NonNegative = 0.01
+    pcie_bytes_per_second: NonNegative = 10_000_000
+    memory_change: Mebibytes = 64
+    burst_watts: NonNegative = 5  # mean power, by the energy counter, above what the spot samples show
+    working_power_margin: Annotated[float, Meta(ge=0, le=1)] = 0.1
+
+
 class Idle(Section, frozen=True):
     mode: Literal["observe", "enforce"] = "observe"
     timeout: Timeout = HOUR
     max_timeout: Timeout = 24 * HOUR
     warn_before: Period = 15 * MINUTE
     startup_grace: Duration = 15 * MINUTE
-    action: Literal["release", "delete"] = "release"
+    action: Literal["release", "delete", "fail"] = "release"
     disruption_budgets: Literal["respect", "ignore"] = "respect"
     reclaim_when: Literal["always", "contended"] = "always"
+    hard_timeout: Timeout | None = None  # None stands for max_timeout
+    cpu_cores: Cores | None = 0.25
+    last_call: Period = 2 * MINUTE
+    thresholds: Thresholds | None = None  # None stands for the telemetry's, from which the parser fills in the rest
 
 
 class Requests(Section, frozen=True):
@@ -145,6 +163,7 @@ class Exporter(Section, frozen=True):
         {"app.kubernetes.io/name": "gke-managed-dcgm-exporter"},
         {"app.kubernetes.io/name": "nvidia-dcgm-exporter"},
         {"k8s-app": "dcgm-exporter"},
+        {"app": "nvidia-dcgm-exporter-dra"},
     )
     port: Port = 9400
     scheme: Literal["http", "https"] = "http"
@@ -172,18 +191,6 @@ class Prometheus(Section, frozen=True):
     selector: Labels = {}  # picks this cluster's series where one Prometheus holds several clusters
 
 
-class Thresholds(Section, frozen=True):
-    """A device is busy when any signal is above its threshold."""
-
-    utilization: NonNegative = 0  # percent: GPU, encoder, decoder
-    engine_activity: NonNegative = 0.001  # graphics engine, SM, tensor
-    dram_activity: NonNegative = 0.01
-    pcie_bytes_per_second: NonNegative = 10_000_000
-    memory_change: Mebibytes = 64
-    burst_watts: NonNegative = 5  # mean power, by the energy counter, above what the spot samples show
-    working_power_margin: Annotated[float, Meta(ge=0, le=1)] = 0.1
-
-
 class Telemetry(Section, frozen=True):
     source: Literal["dcgm-exporter", "prometheus"] = "dcgm-exporter"
     interval: Period = 30
@@ -200,6 +207,7 @@ class Safety(Section, frozen=True):
     max_reclaims_per_hour: Annotated[int, Meta(ge=0, le=500)] = 20  # the state keeps 500
     mass_idle_fraction: Annotated[float, Meta(gt=0, le=1)] = 0.5
     mass_idle_window: Period = 10 * MINUTE
+    paused: bool = False
 
 
 class CustomOwner(Section, frozen=True):
@@ -233,6 +241,15 @@ class Policy(Section, frozen=True):
     safety: Safety = Safety()
     owners: tuple[CustomOwner, ...] = ()
     notify: tuple[Receiver, ...] = ()
+    group_by: tuple[MetadataKey, ...] = (
+        "kueue.x-k8s.io/pod-group-name",
+        "scheduling.x-k8s.io/pod-group",  # coscheduling
+        "pod-group.scheduling.sigs.k8s.io",  # its earlier name
+        "scheduling.k8s.io/group-name",  # Volcano
+        "scheduling.volcano.sh/group-name",
+        "skypilot-cluster-name",
+        "skypilot-cluster",  # its earlier name
+    )
 
     def profile_for(self, subject: Subject) -> Profile:
         """The first profile that matches, or the top-level settings under the name `default`."""

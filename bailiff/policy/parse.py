@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,6 +26,8 @@ MAX_POLICY_VALUES = 50_000  # with every alias expanded
 DEFAULTS = Policy()
 
 _POLICY_TYPE = types.type_info(Policy)
+_MAX_CORES = 10_000
+_METADATA_KEY = re.compile(r"([a-z0-9][a-z0-9.-]{0,252}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 def parse_policy(source: str | bytes, base: Policy = DEFAULTS) -> Policy:
@@ -47,6 +50,7 @@ class _Reader:
     def __init__(self, base: Policy) -> None:
         self._lines: dict[str, int] = {}
         self._top = {"idle": base.idle, "requests": base.requests}
+        self._thresholds = base.telemetry.thresholds
 
     def line_near(self, key: str) -> int | None:
         while key and key not in self._lines:
@@ -82,15 +86,19 @@ class _Reader:
         pairs = _pairs(node, key)
         _refuse_unknown(pairs, [field.encode_name for field in kind.fields], key, "key")
         values: dict[str, Any] = dict(self._top) if kind.cls is Profile else {}
-        # In the order of the model, so that profiles see the top-level idle and requests wherever those are written.
-        for field in kind.fields:
+        # What is inherited is read first, wherever it is written: telemetry, then idle and requests, then profiles.
+        for field in sorted(kind.fields, key=lambda field: field.name != "telemetry"):
             path = f"{key}.{field.encode_name}".lstrip(".")
             if field.encode_name in pairs:
                 inherited = values.get(field.name, getattr(base, field.name, field.default))
                 inherited = None if inherited is msgspec.NODEFAULT else inherited
+                if path.endswith("idle.thresholds"):
+                    inherited = inherited or self._thresholds
                 values[field.name] = self.read(pairs[field.encode_name][1], field.type, path, inherited)
                 if path in self._top:
                     self._top[path] = values[field.name]
+                elif path == "telemetry.thresholds":
+                    self._thresholds = values[field.name]
             elif field.required:
                 raise FileError(line_of(node), f"{path} is missing")
         return kind.cls(**values) if base is None else msgspec.structs.replace(base, **values)
@@ -108,9 +116,13 @@ def _refuse_unknown(pairs: dict[str, tuple[yaml.Node, yaml.Node]], known: Iterab
     allowed = list(known)
     for name, (node, _) in pairs.items():
         if name not in allowed:
-            nearest = difflib.get_close_matches(name[:64], allowed, n=1, cutoff=0.5)
-            hint = f"did you mean {quoted(nearest[0])}?" if nearest else f"use one of {', '.join(allowed)}"
+            hint = _nearest(name, allowed) or f"use one of {', '.join(allowed)}"
             raise FileError(line_of(node), f"unknown {noun} {quoted(name)} in {key or 'the policy'}: {hint}")
+
+
+def _nearest(text: str, allowed: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(text[:64], list(allowed), n=1, cutoff=0.5)
+    return f"did you mean {quoted(nearest[0])}?" if nearest else ""
 
 
 def _shown(node: yaml.Node) -> str:
@@ -129,8 +141,13 @@ def _scalar(node: yaml.ScalarNode, kind: types.Type) -> Any:
         # A tool that rewrites YAML, such as Helm, turns a bare `off` into `false`.
         text = "off" if text == "false" and "off" in choices else text
         if text not in choices:
-            raise ValueError(f"{quoted(text)} is not allowed: use {' or '.join(choices)}")
+            hint = _nearest(text.lower(), choices)
+            raise ValueError(f"{quoted(text)} is not allowed: use {' or '.join(choices)}{hint and '; '}{hint}")
         return choices[text]
+    if isinstance(kind, types.BoolType):
+        if (truth := yaml.SafeLoader.bool_values.get(text.lower())) is None:
+            raise ValueError(f"{quoted(text)} is not allowed: use true or false")
+        return truth
     if isinstance(kind, types.IntType | types.FloatType):
         return _number(text, kind)
     return text
@@ -165,6 +182,23 @@ def _mebibytes(text: str) -> int:
     return math.ceil(size / MIB)
 
 
+def _cores(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (cores := float(parse_quantity(text))) <= _MAX_CORES:
+            return cores
+    raise ValueError(
+        f"{quoted(text)} is not allowed: use cores above 0, such as 0.25 or 250m, or null to ignore the CPU"
+    )
+
+
+def _metadata_key(text: str) -> str:
+    if _METADATA_KEY.fullmatch(text):
+        return text
+    nearest = _METADATA_KEY.search(text[:320])
+    example = quoted(nearest[0] if nearest else "example.com/group")
+    raise ValueError(f"{quoted(text)} is not the key of a label or an annotation: use the key alone, such as {example}")
+
+
 def parse_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.username or parts.password:
@@ -180,4 +214,6 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "timeout": parse_timeout,
     "memory": _mebibytes,
     "url": parse_url,
+    "cores": _cores,
+    "key": _metadata_key,
 }

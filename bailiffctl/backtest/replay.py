@@ -68,7 +68,7 @@ class Replay:
         ledger.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._seen}, policy, now)
         for seen in self._seen.values():
             member = seen.trials[0].workload.members[0]
-            ledger.advance(member.holder, member.idle.startup_grace, policy, now)
+            ledger.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
             clock = ledger.clocks[member.holder.uid]
             if seen.last > now - settings.interval:
                 hours = member.holder.demand.cards * settings.interval / HOUR

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from bailiff.policy.model import Policy
+from bailiff.policy.model import Policy, Thresholds
 from bailiff.times import DAY, NEVER
 from reaper.evidence.attribution import NodeEvidence, look_at
 from reaper.evidence.clock import Clock, freshness, tick
@@ -41,7 +41,9 @@ class Ledger:
                 list(devices.values()), current, snapshot.fault or snapshot.faults.get(node, "")
             )
 
-    def advance(self, holder: Holder, grace: float, policy: Policy, now: float) -> None:
+    def advance(
+        self, holder: Holder, grace: float, policy: Policy, now: float, thresholds: Thresholds | None = None
+    ) -> None:
         old = self.clocks.get(holder.uid)
         sight = look_at(holder, self.nodes.get(holder.pod.spec.node_name, _NOTHING), old.own if old else frozenset())
         self.clocks[holder.uid] = tick(old, holder, sight, grace, policy.telemetry, _forget_after(policy), now)

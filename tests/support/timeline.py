@@ -76,7 +76,7 @@ class Timeline:
         self.ledger.record(snapshot, [self.node.name], self.policy, self.now)
         for workload in self.workloads():
             name, (member,) = workload.uid, workload.members
-            self.ledger.advance(member.holder, member.idle.startup_grace, self.policy, self.now)
+            self.ledger.advance(member.holder, member.idle.startup_grace, self.policy, self.now, member.idle.thresholds)
             verdict = decide(
                 workload, self.ledger.clocks, self.notices.get(name), None, 0, self.policy.telemetry, self.now
             )

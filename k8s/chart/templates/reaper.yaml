@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
   - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
   {{- range concat $reaper.owners $reaper.extraOwners }}
