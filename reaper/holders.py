@@ -1,5 +1,6 @@
 """Holders: the bound, unfinished pods that have GPUs."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from bailiff.policy.model import Requests
 
 MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
+_ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
 
@@ -71,8 +73,8 @@ def _started(pod: Pod) -> float | None:
     return max(starts, default=None)
 
 
-def slim_pod(pod: Pod) -> Pod:
-    """Only what the reaper reads, since it keeps every GPU pod in memory."""
+def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
+    """Only what the reaper reads, since it keeps every GPU pod in memory. `keys` are further annotations to keep."""
 
     def container(old: Container) -> Container:
         limits = {name: value for name, value in old.resources.limits.items() if "/" in name}
@@ -80,7 +82,9 @@ def slim_pod(pod: Pod) -> Pod:
         return replace(old, resources=Resources(limits), env=env)
 
     annotations = {
-        k: v for k, v in pod.metadata.annotations.items() if k in _ANNOTATIONS or k.startswith("gpu-bailiff/")
+        k: v
+        for k, v in pod.metadata.annotations.items()
+        if k in _ANNOTATIONS or k in keys or k.startswith(_ANNOTATION_PREFIXES)
     }
     spec = replace(
         pod.spec,
