@@ -24,6 +24,10 @@ def disruption_obstacle(budgets: Iterable[Json], going: Sequence[Pod]) -> Obstac
     return None
 
 
+def hourly_room(reclaims: Iterable[Reclaim], most: int, now: float) -> int:
+    return most - sum(reclaim.outcome != "failed" and reclaim.at > now - HOUR for reclaim in reclaims)
+
+
 def hourly_obstacle(reclaims: Iterable[Reclaim], most: int, now: float) -> Obstacle | None:
-    spent = sum(reclaim.outcome != "failed" and reclaim.at > now - HOUR for reclaim in reclaims)
-    return Obstacle(Reason.RECLAIM_BUDGET, f"safety.maxReclaimsPerHour ({most}) is used up") if spent >= most else None
+    used_up = hourly_room(reclaims, most, now) <= 0
+    return Obstacle(Reason.RECLAIM_BUDGET, f"safety.maxReclaimsPerHour ({most}) is used up") if used_up else None

@@ -7,37 +7,44 @@ from typing import NamedTuple
 from bailiff import names
 from bailiff.kube.objects import Json, Pod
 from bailiff.policy.model import Telemetry
-from bailiff.times import format_duration, format_instant, parse_instant, parse_timeout
+from bailiff.times import NEVER, format_duration, format_instant, parse_instant, parse_timeout
 from reaper import wording
 from reaper.evidence.clock import Clock, Distrust
-from reaper.plan import Notice, Verdict
+from reaper.lifecycle.state import Notice, Terms, Verdict
 from reaper.reasons import Reason, state_of
 from reaper.telemetry.readings import Reading
 from reaper.workloads import Member, Workload
 
 _FACTS = re.compile(r"(.*) \[((?:\w+=\S+ )*\w+=\S+)\]", re.DOTALL)
+_STILL = "now"
 
 
 class Posted(NamedTuple):
-    """What a condition says. The status is True exactly while `since` is set."""
+    """What a condition says. `since` is set while the clock of its GPUs runs."""
 
     reason: str
     detail: str | None = None  # not known of one that was read back
     since: float | None = None
     deadline: float | None = None
     timeout: float | None = None
-    terms: str = ""  # of the warning in force
+    terms: Terms = Terms("")  # of the warning in force
     distrust: Distrust | None = None
+    workload_since: float | None = None  # where another member, present or past, worked later than this one
+    calm_since: float | None = None  # as in the verdict
 
     def says_the_same(self, other: "Posted", tolerance: float) -> bool:
-        def near(a: float | None, b: float | None) -> bool:
-            return a == b or (a is not None and b is not None and abs(a - b) <= tolerance)
+        def near(a: float | None, b: float | None, within: float = tolerance) -> bool:
+            return a == b or (a is not None and b is not None and abs(a - b) <= within)
 
+        # While signs of life go on, each sweep moves the deadline. It is the earliest, so it stays true if it lags.
+        lag = (self.timeout or 0) / 4 if self.calm_since == NEVER and not self.terms else 0
         return (
             (self.reason, self.timeout, self.terms) == (other.reason, other.timeout, other.terms)
             and (None in (self.detail, other.detail) or self.detail == other.detail)
             and near(self.since, other.since)
-            and near(self.deadline, other.deadline)
+            and near(self.deadline, other.deadline, max(tolerance, lag))
+            and near(self.workload_since or self.since, other.workload_since or other.since)
+            and near(self.calm_since, other.calm_since)
         )
 
 
@@ -63,8 +70,16 @@ def wanted(
             return None
         if verdict.idle_since is None:
             return Posted(Reason.MEMBER_ACTIVE, "", clock.idle_since, None, timeout)
-        terms = notice.terms if notice else ""
-        return Posted(verdict.reason, verdict.detail, clock.idle_since, verdict.deadline, timeout, terms)
+        return Posted(
+            verdict.reason,
+            verdict.detail,
+            clock.idle_since,
+            verdict.deadline,
+            timeout,
+            notice.terms if notice else Terms(""),
+            workload_since=verdict.idle_since if verdict.idle_since > clock.idle_since + 1 else None,
+            calm_since=verdict.calm_since,
+        )
     if state_of(clock.reason) == "unknown":
         # A distrust is written at once, because a restart would otherwise forget it.
         if claims_idle or now - clock.state_since >= settings.max_gap or (clock.distrust and now > clock.state_since):
@@ -79,7 +94,7 @@ def render(
     posted: Posted, workload: Workload, member: Member, verdict: Verdict, readings: list[Reading], now: float
 ) -> Json:
     if posted.reason is Reason.MEMBER_ACTIVE:
-        text = f"Idle since {wording.moment(posted.since or 0)}, but another pod of {workload.top.name} is not."
+        text = f"Idle since {wording.moment(posted.since or 0)}, but another pod of {wording.title(workload)} is not."
     elif posted.since is not None:
         text = f"{wording.evidence(readings)} {wording.outlook(workload, verdict)}"
     elif posted.detail:
@@ -87,19 +102,23 @@ def render(
     else:
         text = "It has used its GPUs again." if posted.reason is Reason.BUSY else "Its idle clock starts again."
     distrust = posted.distrust or Distrust()
+    calm = posted.calm_since
     facts = {
         "timeout": format_duration(member.timeout.seconds),
         "since": posted.since and format_instant(math.ceil(posted.since)),
         "deadline": posted.deadline and format_instant(math.ceil(posted.deadline)),
         "warned": posted.terms,
+        "workloadSince": posted.workload_since and format_instant(math.ceil(posted.workload_since)),
+        "active": calm and (_STILL if calm == NEVER else format_instant(math.ceil(calm))),
         "workingWatts": distrust.working_watts,
         "lost": ",".join(distrust.lost),
         "lostUntil": distrust.until and format_instant(distrust.until),
     }
+    idle = posted.since is not None and posted.reason is not Reason.ACTIVITY_UNKNOWN
     rule = wording.rule(member.timeout)
     return {
         "type": names.IDLE_CONDITION,
-        "status": "True" if posted.since is not None else "Unknown" if posted.detail else "False",
+        "status": "True" if idle else "Unknown" if posted.detail else "False",
         "reason": posted.reason,
         "message": f"{rule} {text} [{' '.join(f'{key}={value}' for key, value in facts.items() if value)}]",
         "lastTransitionTime": format_instant(now),
@@ -114,8 +133,13 @@ def read(pod: Pod) -> tuple[Posted, str] | None:
     match = _FACTS.fullmatch(condition.message)
     facts = dict(pair.split("=", 1) for pair in match[2].split()) if match else {}
     try:
-        since, deadline, until = (
-            parse_instant(facts[key]) if key in facts else None for key in ("since", "deadline", "lostUntil")
+        since, deadline, until, workload_since, calm_since = (
+            None
+            if key not in facts
+            else NEVER
+            if (key, facts[key]) == ("active", _STILL)
+            else parse_instant(facts[key])
+            for key in ("since", "deadline", "lostUntil", "workloadSince", "active")
         )
         distrust = Distrust(
             float(facts.get("workingWatts", 0)), tuple(facts["lost"].split(",")) if "lost" in facts else (), until or 0
@@ -123,7 +147,6 @@ def read(pod: Pod) -> tuple[Posted, str] | None:
         timeout = parse_timeout(facts["timeout"])
     except (KeyError, ValueError):
         return Posted(condition.reason), condition.message
-    posted = Posted(
-        condition.reason, None, since, deadline, timeout, facts.get("warned", ""), distrust if any(distrust) else None
-    )
+    terms, kept = Terms.stored_as(facts.get("warned", "")), distrust if any(distrust) else None
+    posted = Posted(condition.reason, None, since, deadline, timeout, terms, kept, workload_since, calm_since)
     return posted, match[1] if match else ""

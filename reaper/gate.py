@@ -9,21 +9,22 @@ import structlog
 from bailiff import names
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Object, Pod
-from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES, PODS
+from bailiff.kube.objects import Json, Object
+from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES
 from bailiff.policy.model import Policy
 from reaper import metrics, wording
 from reaper.budgets import disruption_obstacle, hourly_obstacle
 from reaper.evidence.clock import freshness
 from reaper.evidence.ledger import Ledger
 from reaper.inventory import Inventory
+from reaper.lifecycle.events import Clear, Held, Outcome, Reclaimed, Stale
+from reaper.lifecycle.state import Step, Verdict
 from reaper.observer import Observer
-from reaper.owners.chain import pod_link, workload_of
+from reaper.owners.chain import pod_link
+from reaper.owners.companions import going_with, joined_by, pods_in
 from reaper.owners.kinds import known_kinds
-from reaper.owners.lookup import LiveOwners
 from reaper.owners.methods import Method, Obstacle
-from reaper.owners.release import writes_for
-from reaper.plan import Step, Verdict
+from reaper.owners.release import Write, writes_for
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
 from reaper.state import Reclaim, StateStore
@@ -32,6 +33,9 @@ from reaper.workloads import Workload, group
 log = structlog.get_logger()
 
 _FREE_WITHIN_INTERVALS = 10  # beyond the pods' own grace period
+_AT_THE_GATE = (Step.RECLAIM, Step.CHECK)
+
+Decide = Callable[[Workload, float], Verdict]
 
 
 @dataclass
@@ -44,51 +48,95 @@ class Gate:
     reporter: Reporter
     may_act: Callable[[], bool]
 
-    async def attempt(
-        self, proposed: Workload, policy: Policy, decide: Callable[[Workload, float], Verdict]
-    ) -> Obstacle | None:
-        """What became of the proposal, or None if it no longer stands. Observe mode stops short of writing."""
+    async def reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> Outcome:
+        """`decide` is asked again on what is read here. Observe mode and `Step.CHECK` stop short of writing."""
         if not self.may_act():
-            return None
+            return Stale()
         try:
-            return await self._attempt(proposed, policy, decide)
+            return await self._reclaim(proposed, policy, decide)
         except ApiError as error:
             log.warning(
                 "reclaim not made", namespace=proposed.meta.namespace, workload=proposed.top.name, cause=str(error)
             )
             if error.status == 429 and "disruption budget" in str(error):
-                return Obstacle(Reason.DISRUPTION_BUDGET, "a PodDisruptionBudget forbids the eviction")
+                return Held(Obstacle(Reason.DISRUPTION_BUDGET, "a PodDisruptionBudget forbids the eviction"))
             passing = error.status in (0, 404, 409, 429) or error.status > 500
-            return None if passing else Obstacle(Reason.REFUSED, str(error)[:300].rstrip("."))
+            return Stale() if passing else Held(Obstacle(Reason.REFUSED, str(error)[:300].rstrip(".")))
 
-    async def _attempt(
-        self, proposed: Workload, policy: Policy, decide: Callable[[Workload, float], Verdict]
-    ) -> Obstacle | None:
+    async def attempt(self, proposed: Workload, policy: Policy, decide: Decide) -> Obstacle | None:
+        """For programs that use the gate without the queue: `reclaim`, and what follows it there."""
+        outcome = await self.reclaim(proposed, policy, decide)
+        if isinstance(outcome, Reclaimed):
+            self.reporter.lifecycles.apply(proposed, outcome, time.time())
+            await self.reporter.announce_reclaim(proposed, outcome.verdict, policy)
+            return Obstacle(Reason.RECLAIMED, "")
+        return outcome.obstacle if isinstance(outcome, Held) else None
+
+    async def _reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> Outcome:
         if obstacle := hourly_obstacle(self.store.state.reclaims, policy.safety.max_reclaims_per_hour, time.time()):
-            return obstacle
-        workload, going = await self._reread(proposed, policy)
+            return Held(obstacle)
+        workload = await self._reread(proposed, policy)
         if workload is None or not isinstance(method := workload.method, Method):
-            return None
-        if workload.respects_budgets:
-            budgets = await self.kube.list(DISRUPTION_BUDGETS.path(workload.meta.namespace), Json)
-            if obstacle := disruption_obstacle(budgets, going):
-                return obstacle
-        if (verdict := decide(workload, time.time())).step is not Step.RECLAIM:
-            return None
+            return Stale()
+        if obstacle := await self._obstacle(workload, policy):
+            return Held(obstacle)
+        if (verdict := decide(workload, time.time())).step not in _AT_THE_GATE:
+            return Stale()
         if not workload.enforced:
-            return Obstacle(Reason.WOULD_RECLAIM, "")
+            return Held(Obstacle(Reason.WOULD_RECLAIM, "")) if verdict.step is Step.RECLAIM else Clear()
 
         why = wording.grounds(workload, verdict)
-        writes = await writes_for(
-            self.kube, workload.top, method, why, time.time(), ignore_budgets=not workload.respects_budgets
-        )
+        writes = await self._writes(workload, method, why)
         for write in writes:  # a refusal of the second must not come after the first
             await write.send(self.kube, dry_run=True)
+        if verdict.step is Step.CHECK:
+            return Clear()
         now = await self.observer.observe([workload], {m.holder.pod.spec.node_name for m in workload.members}, policy)
         if decide(workload, now).step is not Step.RECLAIM or not await self._policy_is_current(policy):
-            return None
+            return Stale()
+        await self._send(writes, workload, method, why, policy, now)
+        return Reclaimed(verdict)
 
-        grace = max(pod.spec.termination_grace_period_seconds for pod in going)
+    async def _reread(self, proposed: Workload, policy: Policy) -> Workload | None:
+        """The workload as the API server has it now, with its companions. None if its holders have changed."""
+        name, extra = proposed.meta.namespace, policy.requests.extra_resources
+        namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
+        pods = await pods_in(self.kube, name, known_kinds(policy.owners), policy)
+        going = going_with([proposed], pods, policy)[proposed.uid]
+        chains = {pod.metadata.uid: chain for pod, chain in going}
+        holders = self.inventory.holders(
+            (pod for pod, _ in going if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)), policy
+        )
+        if {holder.uid for holder in holders} != {member.holder.uid for member in proposed.members}:
+            return None
+        workload, *others = group(((holder, chains[holder.uid]) for holder in holders), policy, {("", name): namespace})
+        return None if others or workload.uid != proposed.uid else joined_by(workload, going)
+
+    async def _obstacle(self, workload: Workload, policy: Policy) -> Obstacle | None:
+        for meta in (pod.metadata for pod in workload.companions or ()):
+            if policy.exempt.covering_key(meta.namespace, meta.name, meta.labels):
+                return Obstacle(Reason.REFUSED, "one of its pods without GPUs is exempt")
+        if not workload.respects_budgets:
+            return None
+        budgets = await self.kube.list(DISRUPTION_BUDGETS.path(workload.meta.namespace), Json)
+        return disruption_obstacle(budgets, workload.pods)
+
+    async def _writes(self, workload: Workload, method: Method, why: str) -> list[Write]:
+        tops = [workload.top]
+        if workload.group:
+            bare = (pod.metadata for pod in workload.pods if not pod.metadata.controller)
+            tops = [pod_link(meta) for meta in bare if not meta.deletion_timestamp]
+        ignore_budgets = not workload.respects_budgets
+        return [
+            write
+            for top in tops
+            for write in await writes_for(self.kube, top, method, why, time.time(), ignore_budgets=ignore_budgets)
+        ]
+
+    async def _send(
+        self, writes: list[Write], workload: Workload, method: Method, why: str, policy: Policy, now: float
+    ) -> None:
+        grace = max(pod.spec.termination_grace_period_seconds for pod in workload.pods)
         free_by = now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval
         meta, pod = workload.meta, workload.members[0].holder.uid
         entry = Reclaim(
@@ -109,37 +157,7 @@ class Gate:
             if not sent or (sent == 1 and 400 <= error.status < 500):
                 self.store.settle(entry, "failed")
             raise
-        del self.reporter.notices[workload.uid]
         metrics.RECLAIMS.labels(meta.namespace, method.verb).inc()
-        await self.reporter.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, method), policy)
-        return Obstacle(Reason.RECLAIMED, "")
-
-    async def _reread(self, proposed: Workload, policy: Policy) -> tuple[Workload | None, list[Pod]]:
-        """The workload as the API server has it now, and all the pods that would go, with GPUs or without."""
-        name, extra = proposed.meta.namespace, policy.requests.extra_resources
-        namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
-        pods = [pod for pod in await self.kube.list(PODS.path(name), Pod) if not pod.finished]
-        chains = await LiveOwners(self.kube, known_kinds(policy.owners), name).chains(
-            [pod_link(pod.metadata) for pod in pods]
-        )
-        going = {
-            c[0].item.metadata.uid: (p, c)
-            for p, c in zip(pods, chains, strict=True)
-            if workload_of(c).item.metadata.uid == proposed.uid
-        }
-        holders = self.inventory.holders(
-            (pod for pod, _ in going.values() if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)), policy
-        )
-        if {holder.uid for holder in holders} != {member.holder.uid for member in proposed.members}:
-            return None, []
-        (workload,) = group(((holder, going[holder.uid][1]) for holder in holders), policy, {("", name): namespace})
-        # A pod without GPUs goes too, so its exemption protects the rest.
-        exempt = any(
-            policy.exempt.covering_key(name, pod.metadata.name, pod.metadata.labels) for pod, _ in going.values()
-        )
-        if exempt and isinstance(workload.method, Method):
-            raise ApiError(422, "one of its pods without GPUs is exempt")
-        return workload, [pod for pod, _ in going.values()]
 
     async def _policy_is_current(self, policy: Policy) -> bool:
         """Switching to observe is the emergency stop, so it must not wait for a watch."""

@@ -6,10 +6,13 @@ from contextlib import suppress
 from bailiff.policy.model import Telemetry
 from bailiff.times import parse_instant
 from reaper import conditions
+from reaper.conditions import Posted
 from reaper.evidence.clock import Clock
+from reaper.evidence.devices import LONG_AGO
 from reaper.evidence.ledger import Ledger
-from reaper.plan import Notice
-from reaper.reasons import Reason
+from reaper.lifecycle.state import Notice, WorkloadState
+from reaper.owners.methods import Obstacle
+from reaper.reasons import HELD_AT_THE_GATE, Reason
 from reaper.reporter import Reporter
 from reaper.state import short
 from reaper.summary import Summary
@@ -25,13 +28,9 @@ def take_over(
         through = parse_instant(last_sweep)
     recent = 0 <= now - through <= settings.max_gap
     for workload in workloads:
-        notices = []
         for member in workload.members:
             holder, found = member.holder, conditions.read(member.holder.pod)
             posted = reporter.posted[holder.uid] = found[0] if found else None
-            notices.append(
-                Notice(posted.terms, posted.deadline) if posted and posted.terms and posted.deadline else None
-            )
             if posted and posted.since and recent and holder.started and holder.started <= through:
                 # The condition may lag its clock by the tolerance.
                 since = min(posted.since + conditions.tolerance(settings), through)
@@ -41,9 +40,25 @@ def take_over(
                 )
             elif posted and posted.distrust:
                 ledger.clocks[holder.uid] = Clock(Reason.NO_TELEMETRY, "", now, distrust=posted.distrust)
-        # One that no clock supports is inherited too, so that it gets withdrawn.
-        if given := [notice for notice in notices if notice]:
-            reporter.notices[workload.uid] = max(given, key=lambda notice: notice.deadline)
+        said = [reporter.posted[member.holder.uid] for member in workload.members]
+        reporter.lifecycles.inherit(workload.uid, _state_from(list(filter(None, said)), settings, now))
+
+
+def _state_from(said: list[Posted], settings: Telemetry, now: float) -> WorkloadState:
+    def latest(moments: Iterable[float | None]) -> float:
+        return min(now, max(filter(None, moments), default=LONG_AGO) + conditions.tolerance(settings))
+
+    # A notice that no clock supports is inherited too, so that it gets withdrawn.
+    notices = [Notice(posted.terms, posted.deadline) for posted in said if posted.terms and posted.deadline]
+    holds = [Reason(posted.reason) for posted in said if posted.reason in HELD_AT_THE_GATE]
+    return WorkloadState(
+        swept_at=now,
+        # The member that was working may have finished since.
+        worked_at=latest(now if posted.reason == Reason.MEMBER_ACTIVE else posted.workload_since for posted in said),
+        calm_since=latest(posted.calm_since for posted in said),
+        notice=max(notices, key=lambda notice: notice.deadline, default=None),
+        held=Obstacle(holds[0], "it was held back when the reaper last looked") if holds else None,
+    )
 
 
 def recall_work(workloads: Iterable[Workload], summary: Summary | None, ledger: Ledger, now: float) -> None:

@@ -24,7 +24,8 @@ from reaper.workloads import Workload, group
 
 class Inventory:
     def __init__(self, kube: Kube) -> None:
-        self.policy = LivePolicy(kube)
+        self.kube = kube
+        self.policy = LivePolicy(kube, on_change=self._follow_policy)
         self.pods = Cache(kube, resources.PODS.path(), Pod, params=resources.UNFINISHED, keep=self._keep_pod)
         self.namespaces = Cache(kube, resources.NAMESPACES.path(), Object)
         self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node)
@@ -41,7 +42,6 @@ class Inventory:
     async def run(self) -> None:
         async def after_the_policy() -> None:
             await self.policy.cache.listed.wait()
-            self._sieve = self.policy.current
             await asyncio.gather(*(cache.run() for cache in self._caches))
 
         try:
@@ -51,12 +51,6 @@ class Inventory:
 
     @property
     def in_sync(self) -> bool:
-        """Also starts a new list of pods, if the policy now cares about others."""
-        old, new = self._sieve, self.policy.current
-        if old is not new:
-            self._sieve = new
-            if _pods_wanted(old) != _pods_wanted(new):
-                self.pods.relist()
         return self.policy.cache.in_sync and all(cache.in_sync for cache in self._caches)
 
     def credentials(self) -> dict[str, str]:
@@ -93,13 +87,18 @@ class Inventory:
                 found.append(holder)
         return found
 
+    def _follow_policy(self) -> None:
+        old, self._sieve = self._sieve, self.policy.current
+        if _pods_wanted(old) != _pods_wanted(self._sieve):
+            self.pods.relist()
+
     def _keep_pod(self, pod: Pod) -> Pod | None:
         policy = self._sieve
         wanted = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
-        return slim_pod(pod) if wanted or may_be_exporter(pod, policy.telemetry) else None
+        return slim_pod(pod, policy.group_by) if wanted or may_be_exporter(pod, policy.telemetry) else None
 
 
 def _pods_wanted(policy: Policy) -> object:
     telemetry = policy.telemetry
     selectors = (telemetry.exporter.selectors, telemetry.vcuda.selectors, telemetry.vgpu.selectors)
-    return policy.requests.extra_resources, telemetry.exporter.namespaces, selectors
+    return policy.requests.extra_resources, policy.group_by, telemetry.exporter.namespaces, selectors

@@ -16,7 +16,8 @@ class KeepUntil:
         self.faults: dict[str, str] = {}  # by workload UID
         self._first_seen, self._now = first_seen, now
 
-    def of(self, workload: Workload) -> float:
+    def follow(self, workload: Workload) -> float:
+        """Takes note of its annotations, and returns until when they keep it."""
         latest = 0.0
         for uid, text in workload.keep_untils().items():
             ceiling = max(member.idle.max_timeout for member in workload.members)
@@ -33,3 +34,5 @@ class KeepUntil:
                 self.capped[key] = seen
             latest = max(latest, min(wanted, seen + ceiling))
         return latest
+
+    of = follow  # its released name

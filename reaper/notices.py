@@ -10,8 +10,8 @@ from bailiff.kube.objects import Json
 from bailiff.policy.model import NoticeKind, Receiver, any_glob
 from bailiff.times import format_instant
 from reaper import metrics, wording
+from reaper.lifecycle.state import Verdict
 from reaper.owners.methods import Method
-from reaper.plan import Verdict
 from reaper.workloads import Workload
 
 log = structlog.get_logger()

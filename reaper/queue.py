@@ -1,80 +1,84 @@
 """Which of the workloads past their deadline go to the gate in this sweep."""
 
 import time
-from collections.abc import Callable
 
 from bailiff.policy.model import Policy
 from reaper import contention
-from reaper.gate import Gate
+from reaper.budgets import hourly_room
+from reaper.gate import Decide, Gate
 from reaper.inventory import Inventory
+from reaper.lifecycle.events import Clear, Held, Reclaimed, Stale
+from reaper.lifecycle.state import Step, Verdict
 from reaper.owners.methods import Obstacle
-from reaper.plan import Step, Verdict
 from reaper.reasons import Reason
 from reaper.workloads import Workload
 
 _ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
 _RETRY_SWEEPS = 4
-_NOT_CONTENDED = Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs")
+_NOT_CONTENDED = Held(Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs"))
 
 
 class ReclaimQueue:
     def __init__(self, gate: Gate, inventory: Inventory) -> None:
-        self._gate, self._inventory = gate, inventory
+        self._gate, self._inventory, self._states = gate, inventory, gate.reporter.lifecycles
         self._sweep = 0
         self._tried: dict[str, int] = {}  # by workload UID: in which sweep
-        self._held: dict[str, Obstacle] = {}
 
     async def work(
-        self,
-        workloads: list[Workload],
-        verdicts: dict[str, Verdict],
-        judge: Callable[[Workload, float], Verdict],
-        policy: Policy,
+        self, workloads: list[Workload], verdicts: dict[str, Verdict], judge: Decide, policy: Policy
     ) -> None:
         """Puts what became of each into `verdicts`."""
         self._sweep += 1
-        warned = {uid for uid, verdict in verdicts.items() if _is_warned(verdict)}
-        self._tried = {uid: sweep for uid, sweep in self._tried.items() if uid in warned}
-        self._held = {uid: obstacle for uid, obstacle in self._held.items() if uid in warned}
-        due = [w for w in workloads if verdicts[w.uid].step is Step.RECLAIM and not w.terminating and self._may_try(w)]
-        due.sort(key=lambda workload: (not workload.enforced, verdicts[workload.uid].idle_since or 0))
-        unneeded = self._unneeded(due, workloads, verdicts, policy)
-        self._held |= dict.fromkeys(unneeded, _NOT_CONTENDED)
+        self._tried = {uid: sweep for uid, sweep in self._tried.items() if uid in verdicts}
+        due = [w for w in workloads if verdicts[w.uid].step in (Step.RECLAIM, Step.CHECK) and self._may_try(w)]
+        renewed = [w for w in workloads if self._states[w.uid].renewed]
+        unneeded = self._unneeded(due, renewed, workloads, verdicts, policy)
         # Those tried longest ago go first, so that some that never get through cannot keep the rest waiting.
-        due.sort(key=lambda workload: (not workload.enforced, self._tried.get(workload.uid, 0)))
-        for workload in [workload for workload in due if workload.uid not in unneeded][:_ATTEMPTS_PER_SWEEP]:
-            self._tried[workload.uid] = self._sweep
-            if obstacle := await self._gate.attempt(workload, policy, judge):
-                self._held[workload.uid] = obstacle
-            else:
-                verdicts[workload.uid] = judge(workload, time.time())
-        for uid, obstacle in self._held.items():
-            if _is_warned(verdicts[uid]):
-                verdicts[uid] = verdicts[uid]._replace(reason=obstacle.reason, detail=obstacle.detail)
+        due.sort(key=lambda w: (not w.enforced, self._tried.get(w.uid, 0), verdicts[w.uid].idle_since))
+        attempts, promised = 0, sum(workload.enforced for workload in renewed)
+        for workload in due:
+            uid, now = workload.uid, time.time()
+            room = hourly_room(self._gate.store.state.reclaims, policy.safety.max_reclaims_per_hour, now)
+            if uid in unneeded:
+                verdicts[uid] = self._states.apply(workload, _NOT_CONTENDED, now)
+            # Nobody is warned again for a reclaim that the budget would hold back again.
+            elif attempts < _ATTEMPTS_PER_SWEEP and not (verdicts[uid].step is Step.CHECK and 0 < room <= promised):
+                self._tried[uid] = self._sweep
+                outcome = await self._gate.reclaim(workload, policy, judge)
+                attempts += room > 0  # without room, the gate reads nothing
+                promised += isinstance(outcome, Clear) and workload.enforced
+                verdicts[uid] = self._states.apply(workload, outcome, time.time())
+                if isinstance(outcome, Stale):  # the gate may have seen work
+                    verdicts[uid] = judge(workload, time.time())
+                elif isinstance(outcome, Reclaimed):  # at once: the workload may be gone by the next sweep
+                    await self._gate.reporter.announce_reclaim(workload, outcome.verdict, policy)
 
     def _may_try(self, workload: Workload) -> bool:
-        obstacle = self._held.get(workload.uid)
-        if obstacle in (None, _NOT_CONTENDED):
-            return True
-        if obstacle and obstacle.reason is Reason.WOULD_RECLAIM:
+        held = self._states[workload.uid].held
+        if workload.terminating or (held and held.reason is Reason.WOULD_RECLAIM):
             return False  # saying it once is enough, and enforcing starts with a new warning
-        return self._sweep - self._tried[workload.uid] >= _RETRY_SWEEPS
+        waited = self._sweep - self._tried.get(workload.uid, -_RETRY_SWEEPS)
+        return not held or held.reason is Reason.NOT_CONTENDED or waited >= _RETRY_SWEEPS
 
     def _unneeded(
-        self, due: list[Workload], workloads: list[Workload], verdicts: dict[str, Verdict], policy: Policy
+        self,
+        due: list[Workload],
+        renewed: list[Workload],
+        workloads: list[Workload],
+        verdicts: dict[str, Verdict],
+        policy: Policy,
     ) -> set[str]:
-        candidates = [workload for workload in due if workload.only_if_contended]
+        # One that has had its last call goes first, or each sweep would give another for the same waiting pod.
+        candidates = sorted(
+            {w.uid: w for w in renewed + due if w.only_if_contended}.values(),
+            key=lambda w: (not w.enforced, not self._states[w.uid].renewed, verdicts[w.uid].idle_since or 0),
+        )
         unneeded = {workload.uid for workload in candidates}
         if candidates and (waiting := list(filter(contention.is_waiting, self._inventory.pods.items.values()))):
-            leaving = {workload.uid for workload in due if workload.enforced and not workload.only_if_contended}
-            leaving |= {uid for uid, verdict in verdicts.items() if verdict.reason is Reason.RECLAIMED}
-            # In observe mode nothing goes, and without this each sweep would name one more workload for the same pod.
-            leaving |= {uid for uid, obstacle in self._held.items() if obstacle.reason is Reason.WOULD_RECLAIM}
+            leaving = {w.uid for w in due if w.enforced and not w.only_if_contended and not self._states[w.uid].held}
+            # In observe mode nothing goes, so those that would have gone count as leaving.
+            leaving |= {uid for uid, v in verdicts.items() if v.reason in (Reason.RECLAIMED, Reason.WOULD_RECLAIM)}
             unneeded -= contention.needed(
                 waiting, candidates, workloads, leaving, self._inventory.nodes, policy.requests
             )
         return unneeded
-
-
-def _is_warned(verdict: Verdict) -> bool:
-    return verdict.reason in (Reason.WARNED, Reason.WOULD_WARN) and verdict.step is not Step.WARN

@@ -17,9 +17,12 @@ class Reason(StrEnum):
     FROZEN = "Frozen"
     SIGNAL_LOST = "SignalLost"
     CONTRADICTION = "Contradiction"
+    ACTIVITY_UNKNOWN = "ActivityUnknown"  # its GPUs are idle, and a source of signs of life gives no answer
 
     # Why an idle holder is not even warned.
+    ACTIVE = "Active"
     MEMBER_ACTIVE = "MemberActive"
+    PAUSED = "Paused"
     EXEMPT = "Exempt"
     NO_TIMEOUT = "NoTimeout"
     UNSUPPORTED_OWNER = "UnsupportedOwner"
@@ -40,6 +43,11 @@ class Reason(StrEnum):
 
     WOULD_RECLAIM = "WouldReclaim"
     RECLAIMED = "Reclaimed"
+
+
+HELD_AT_THE_GATE = frozenset(
+    {Reason.NOT_CONTENDED, Reason.DISRUPTION_BUDGET, Reason.RECLAIM_BUDGET, Reason.REFUSED, Reason.WOULD_RECLAIM}
+)
 
 
 def state_of(reason: str) -> str:

@@ -16,8 +16,12 @@ from bailiff.times import format_instant
 from reaper import conditions, wording
 from reaper.conditions import Posted
 from reaper.evidence.ledger import Ledger
+from reaper.lifecycle.events import Telling, Warned, WithdrawalTold
+from reaper.lifecycle.register import Lifecycles, StandingNotices
+from reaper.lifecycle.state import Step, Verdict
+from reaper.lifecycle.transition import notice_period
 from reaper.notices import Notifier
-from reaper.plan import Notice, Step, Verdict, notice_period, terms_of
+from reaper.owners.methods import Method
 from reaper.reasons import Reason
 from reaper.workloads import Member, Workload
 
@@ -41,21 +45,21 @@ _WORTH_AN_EVENT = frozenset(
 
 
 class Reporter:
-    def __init__(self, kube: Kube, notifier: Notifier, ledger: Ledger) -> None:
-        self.notices: dict[str, Notice] = {}  # by workload UID
+    def __init__(self, kube: Kube, notifier: Notifier, ledger: Ledger, lifecycles: Lifecycles | None = None) -> None:
+        self.lifecycles = lifecycles or Lifecycles()
+        self.notices = StandingNotices(self.lifecycles)
         self.posted: dict[str, Posted | None] = {}  # by pod UID; the watch lags behind our own writes
         self._kube, self._notifier, self._ledger = kube, notifier, ledger
-        self._withdrawn: dict[str, Notice] = {}
         self._remarks: dict[tuple[str, str], str] = {}
 
     async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
         """Returns whether every condition that claims more idleness than there is has been corrected."""
         now, urgent, other = time.time(), [], []
         for workload, verdict in verdicts:
-            if verdict.step is Step.WITHDRAW:  # it counts no more, even if saying so has to wait
-                self._withdrawn[workload.uid] = self.notices.pop(workload.uid)
-            changes = self._changes(workload, verdict, self.notices.get(workload.uid), policy, now)
-            if workload.uid in self._withdrawn or any(self._claims_idle(member) for member, _ in changes):
+            if verdict is not self.lifecycles[workload.uid].verdict:
+                self.lifecycles.apply(workload, Telling(verdict), now)
+            changes = self._changes(workload, verdict, policy, now)
+            if self.lifecycles[workload.uid].withdrawn or any(self._claims_idle(member) for member, _ in changes):
                 urgent.append((workload, verdict))
             elif changes or verdict.step is Step.WARN:
                 other.append((workload, verdict))
@@ -83,6 +87,10 @@ class Reporter:
             self._notifier.send(policy.notify, event, workload, verdict, message)
         return stored
 
+    async def announce_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
+        assert isinstance(workload.method, Method)
+        await self.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, workload.method), policy)
+
     async def remark(self, workload: Workload, reason: str, message: str) -> None:
         """One Event for as long as the message stays the same."""
         if self._remarks.get((workload.uid, reason)) != message:
@@ -105,19 +113,16 @@ class Reporter:
         return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
 
     def keep_only(self, workloads: Collection[str], pods: Collection[str]) -> None:
-        self.notices = {uid: notice for uid, notice in self.notices.items() if uid in workloads}
+        self.lifecycles.keep_only(workloads)
         self.posted = {uid: posted for uid, posted in self.posted.items() if uid in pods}
-        self._withdrawn = {uid: notice for uid, notice in self._withdrawn.items() if uid in workloads}
         self._remarks = {key: message for key, message in self._remarks.items() if key[0] in workloads}
 
     def _claims_idle(self, member: Member) -> bool:
         posted = self.posted.get(member.holder.uid)
         return posted is not None and posted.since is not None
 
-    def _changes(
-        self, workload: Workload, verdict: Verdict, notice: Notice | None, policy: Policy, now: float
-    ) -> list[tuple[Member, Posted]]:
-        changes = []
+    def _changes(self, workload: Workload, verdict: Verdict, policy: Policy, now: float) -> list[tuple[Member, Posted]]:
+        changes, notice = [], self.lifecycles[workload.uid].notice
         for member in workload.members:
             uid = member.holder.uid
             current = self.posted.get(uid)
@@ -129,22 +134,21 @@ class Reporter:
         return changes
 
     async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy) -> bool:
-        notice = self.notices.get(workload.uid)
-        if (withdrawn := self._withdrawn.pop(workload.uid, None)) and not withdrawn.terms.endswith("-observed"):
-            await self.announce("withdrawal", workload, verdict, wording.withdrawal(workload, verdict), policy)
+        if withdrawn := self.lifecycles[workload.uid].withdrawn:
+            self.lifecycles.apply(workload, WithdrawalTold(), time.time())
+            if not withdrawn.terms.observed:
+                await self.announce("withdrawal", workload, verdict, wording.withdrawal(workload, verdict), policy)
         if verdict.step is Step.WARN:
             # The notice period runs from the Event. The condition, which a new leader believes, comes after it.
-            deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload)))
-            verdict, notice = verdict._replace(deadline=deadline), Notice(terms_of(workload), deadline)
+            deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload, verdict.last_call)))
+            verdict = verdict._replace(deadline=deadline)
             message = wording.outlook(workload, verdict)
             if not workload.enforced:
                 await self._event(workload, "GPUIdle", message, warning=False)
             elif not await self.announce("warning", workload, verdict, message, policy):
                 return False
-            notice = self.notices[workload.uid] = notice._replace(
-                deadline=max(deadline, time.time() + notice_period(workload))
-            )
-        changes = self._changes(workload, verdict, notice, policy, time.time())
+            self.lifecycles.apply(workload, Warned(deadline), time.time())
+        changes = self._changes(workload, verdict, policy, time.time())
         deadline_text = verdict.deadline and format_instant(verdict.deadline)
         step = verdict.step.name.lower()
         log.info(
@@ -187,7 +191,7 @@ class Reporter:
             self._kube, top.api_version, top.kind, top.metadata, reason, message, warning=warning
         )
         for member in workload.members[:_MAX_LOGGED] if stored else ():
-            if member.holder.uid != workload.uid:
+            if member.holder.uid != top.metadata.uid:
                 await record_event(
                     self._kube, "v1", "Pod", member.holder.pod.metadata, reason, message, warning=warning
                 )

@@ -8,6 +8,7 @@ import msgspec
 from bailiff.kube.objects import Partial
 from reaper.evidence.ledger import Ledger
 from reaper.reasons import Reason
+from reaper.signs.life import Standing
 from reaper.state import SUMMARY_KEY, VERSION, short
 from reaper.telemetry.readings import Signal
 
@@ -37,6 +38,7 @@ class Summary(Partial, frozen=True):
     valid_for: float
     pods: dict[str, tuple[str, int | None]] = {}  # by short UID: the reason of its own evidence, and its utilisation
     coverage: tuple[Coverage, ...] = ()
+    signs: tuple[Standing, ...] = ()
 
 
 def decode_summary(data: Mapping[str, str]) -> Summary | None:
@@ -47,7 +49,7 @@ def decode_summary(data: Mapping[str, str]) -> Summary | None:
     return summary if summary.version == VERSION else None
 
 
-def summarize(ledger: Ledger, interval: float, now: float) -> Summary:
+def summarize(ledger: Ledger, interval: float, now: float, signs: tuple[Standing, ...] = ()) -> Summary:
     groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
     for node, evidence in ledger.nodes.items():
         readings = [d.reading for d in evidence.devices if d.reading.device in evidence.current]
@@ -64,4 +66,4 @@ def summarize(ledger: Ledger, interval: float, now: float) -> Summary:
     # Where some must be left out, the busy ones need the least explaining.
     clocks = sorted(ledger.clocks.items(), key=lambda item: item[1].reason is Reason.BUSY)[:MAX_PODS]
     pods = {short(uid): (SUSPECTED_HANG if c.hung else c.reason.value, c.utilization) for uid, c in clocks}
-    return Summary(VERSION, now, max(60, 3 * EVERY_SWEEPS * interval), pods, coverage)
+    return Summary(VERSION, now, max(60, 3 * EVERY_SWEEPS * interval), pods, coverage, signs)

@@ -1,4 +1,4 @@
-"""One leader's sweeps: observe, decide, tell, reclaim."""
+"""One leader's sweeps: each goes through the stages that `reaper/__init__.py` lists."""
 
 import time
 from collections.abc import Callable
@@ -23,13 +23,16 @@ from reaper.gate import Gate
 from reaper.handover import recall_work, take_over
 from reaper.inventory import Inventory
 from reaper.keep_until import KeepUntil
+from reaper.lifecycle.events import Back, Swept
+from reaper.lifecycle.register import Lifecycles
+from reaper.lifecycle.state import Verdict
 from reaper.notices import Notifier
 from reaper.observer import Observer
 from reaper.owners.methods import Obstacle
-from reaper.plan import Verdict, decide
 from reaper.queue import ReclaimQueue
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
+from reaper.signs.life import Life
 from reaper.state import MAX_KEEP_UNTILS, StateStore
 from reaper.workloads import Workload
 
@@ -46,9 +49,9 @@ class Sweeper:
     ) -> None:
         self._kube, self._inventory, self._lease = kube, inventory, lease
         self._term, self._clock_offset = lease.term, time.time() - time.monotonic()
-        self._ledger, self._store = Ledger(), StateStore(kube)
+        self._ledger, self._store, self._states = Ledger(), StateStore(kube), Lifecycles()
         self._observer = Observer(session, inventory, self._ledger)
-        self._reporter = Reporter(kube, notifier, self._ledger)
+        self._reporter = Reporter(kube, notifier, self._ledger, self._states)
         self._follow_up = FollowUp(kube, self._store)
         gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
         self._queue = ReclaimQueue(gate, inventory)
@@ -85,18 +88,24 @@ class Sweeper:
         reporter.keep_only({workload.uid for workload in workloads}, pods)
         for workload in await self._follow_up.run(workloads, pods, time.time()):
             ledger.restart(member.holder.uid for member in workload.members)
-            reporter.notices.pop(workload.uid, None)
+            self._states.apply(workload, Back(), time.time())
+        self._observer.forget_signs()
         now = await self._observer.observe(workloads, nodes, policy)
         if not self._may_act():
             return
 
         await self._watch_for_outages(workloads, policy, now)
         keep_until = KeepUntil(self._store.state.keep_until_seen, now)
-        judge = self._judge(keep_until, policy, now)
+        found = self._findings(keep_until, policy, now)
+
+        def judge(workload: Workload, at: float) -> Verdict:
+            return self._states.apply(workload, found(workload), at)
+
         verdicts = {workload.uid: judge(workload, now) for workload in workloads}
         self._store.state = replace(
             self._store.state, keep_until_seen=dict(sorted(keep_until.capped.items())[:MAX_KEEP_UNTILS])
         )
+        standings = tuple(self._observer.standings.values())
         await self._queue.work(workloads, verdicts, judge, policy)
         live = [w for w in workloads if verdicts[w.uid].reason is not Reason.RECLAIMED and not w.terminating]
         if not self._may_act():
@@ -109,7 +118,7 @@ class Sweeper:
 
         due = self._sweeps % summary.EVERY_SWEEPS == 1  # after one sweep, no device has shown life yet
         await self._store.save(
-            msgspec.json.encode(summary.summarize(ledger, policy.telemetry.interval, now)) if due else None
+            msgspec.json.encode(summary.summarize(ledger, policy.telemetry.interval, now, standings)) if due else None
         )
         elapsed = min(max(0, now - self._swept_at), freshness(policy.telemetry))
         metrics.count_fleet(workloads, ledger.clocks, (verdict.reason for verdict in verdicts.values()), elapsed)
@@ -117,9 +126,11 @@ class Sweeper:
         metrics.SWEEPS.inc()
         metrics.LAST_SWEEP.set(now)
 
-    def _judge(self, keep_until: KeepUntil, policy: Policy, now: float) -> Callable[[Workload, float], Verdict]:
+    def _findings(self, keep_until: KeepUntil, policy: Policy, now: float) -> Callable[[Workload], Swept]:
         everyone = None
-        if self._store.too_new:
+        if policy.safety.paused:
+            everyone = Obstacle(Reason.PAUSED, "safety.paused is set in the policy")
+        elif self._store.too_new:
             everyone = Obstacle(Reason.STATE_TOO_NEW, self._store.too_new)
         elif hold := self._store.state.hold:
             detail = (
@@ -128,12 +139,12 @@ class Sweeper:
             everyone = Obstacle(Reason.MASS_IDLE_HOLD, detail)
         holds = self._follow_up.holds(now)
 
-        def judge(workload: Workload, at: float) -> Verdict:
+        def found(workload: Workload) -> Swept:
             hold = (holds.get(name_of(workload)) if holds else None) or everyone
-            notice = self._reporter.notices.get(workload.uid)
-            return decide(workload, self._ledger.clocks, notice, hold, keep_until.of(workload), policy.telemetry, at)
+            life = self._observer.lives.get(workload.uid, Life())
+            return Swept(self._ledger.clocks, policy.telemetry, life, hold, keep_until.follow(workload))
 
-        return judge
+        return found
 
     async def _watch_for_outages(self, workloads: list[Workload], policy: Policy, now: float) -> None:
         state = self._store.state

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 from bailiff.overrides import TimeoutInForce
 from bailiff.text import counted
-from bailiff.times import format_duration
+from bailiff.times import NEVER, format_duration
+from reaper.lifecycle.state import Verdict
 from reaper.owners.chain import Link
 from reaper.owners.methods import Method
-from reaper.plan import Verdict
-from reaper.reasons import Reason
+from reaper.reasons import HELD_AT_THE_GATE, Reason
 from reaper.telemetry.readings import Reading, Signal
 from reaper.workloads import Workload
 
@@ -24,6 +24,14 @@ def reference(link: Link) -> str:
     """As typed on the command line. Volcano's Job needs its group to tell it from the built-in one."""
     group = ".batch.volcano.sh" if link.item.api_version.startswith("batch.volcano.sh/") else ""
     return f"{link.item.kind.lower()}{group}/{link.item.metadata.name}"
+
+
+def title(workload: Workload) -> str:
+    return "its group" if workload.group else workload.top.name
+
+
+def noun(workload: Workload) -> str:
+    return "group of pods" if workload.group and len(workload.pods) > 1 else workload.top.item.kind
 
 
 def extend_command(workload: Workload) -> str:
@@ -58,18 +66,23 @@ def evidence(readings: list[Reading]) -> str:
 
 def outlook(workload: Workload, verdict: Verdict) -> str:
     """For a workload whose holders are all idle."""
-    start, method, kind = f"{idle_for(workload, verdict)}.", workload.method, workload.top.item.kind
+    start, method, kind = f"{idle_for(workload, verdict)}.", workload.method, noun(workload)
     if verdict.reason is Reason.RECLAIMED:
         return f"{start} This {kind} is being reclaimed."
     if verdict.deadline is None or not isinstance(method, Method):
-        return f"{start} Left alone: {verdict.detail}."
+        lapsed = verdict.reason in HELD_AT_THE_GATE
+        return f"{start} Left alone: {verdict.detail}.{' Should that change, a new warning comes first.' * lapsed}"
     when = f"at {moment(verdict.deadline)}"
-    if workload.only_if_contended:
+    if verdict.last_call:
+        when += ", as a waiting pod now needs its GPUs"
+    elif workload.only_if_contended:
         when = f"after {moment(verdict.deadline)}, once a waiting pod needs its GPUs"
     if verdict.reason is Reason.WOULD_RECLAIM:
         return f"{start} This {kind} would have been {method.outcome} {when}, but the policy only observes."
     will = "will" if workload.enforced else "would"
-    parts = [start, f"This {kind} {will} be {method.outcome} {when}."]
+    if verdict.reason in (Reason.ACTIVE, Reason.ACTIVITY_UNKNOWN):
+        return f"{start} {_postponement(workload, verdict)}"
+    parts = [start, *_last_sign(workload, verdict), f"This {kind} {will} be {method.outcome} {when}."]
     parts += [] if workload.enforced else ["The policy only observes, so nothing will happen."]
     parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
     if workload.enforced and verdict.reason is not Reason.IDLE:
@@ -78,12 +91,30 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
     return " ".join(parts)
 
 
+def _postponement(workload: Workload, verdict: Verdict) -> str:
+    cause = f"But {verdict.sign.words}" if verdict.sign else f"It is not known to be idle otherwise: {verdict.detail}"
+    limit, hard = "", workload.hard_timeout
+    if hard != NEVER:
+        limit = f", up to {format_duration(hard)} of idle GPUs ({moment((verdict.idle_since or 0) + hard)})"
+    return f"{cause}. That postpones a reclaim{limit}."
+
+
+def _last_sign(workload: Workload, verdict: Verdict) -> list[str]:
+    if verdict.calm_since == NEVER:
+        return [f"Signs of life postpone a reclaim only up to {format_duration(workload.hard_timeout)} of idle GPUs."]
+    return [f"Its last sign of life was at {moment(verdict.sign.at)}: {verdict.sign.words}."] if verdict.sign else []
+
+
 def withdrawal(workload: Workload, verdict: Verdict) -> str:
     if verdict.idle_since is None:
         state = "working again" if verdict.reason is Reason.BUSY else f"not known to be idle ({verdict.reason})"
         cause = f"pod {verdict.detail} is {state}"
     elif not workload.enforced:
         cause = "the policy now only observes"
+    elif verdict.reason is Reason.ACTIVE and verdict.sign:
+        cause = verdict.sign.words
+    elif verdict.reason in HELD_AT_THE_GATE:
+        cause = f"it has expired, as the reclaim was held back ({verdict.detail}). A new one would come first"
     else:
         cause = verdict.detail or f"it now has until {moment(verdict.deadline or 0)}"
     return f"The warning is withdrawn: {cause}."
@@ -91,4 +122,4 @@ def withdrawal(workload: Workload, verdict: Verdict) -> str:
 
 def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
     undo = f"To get it back: {restore_command(workload.top)}" if method.reversible else "That cannot be undone."
-    return f"This {workload.top.item.kind} was {method.outcome}: {grounds(workload, verdict)} {undo}"
+    return f"This {noun(workload)} was {method.outcome}: {grounds(workload, verdict)} {undo}"

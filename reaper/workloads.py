@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from bailiff import names
-from bailiff.kube.objects import Meta, Object
+from bailiff.kube.objects import Meta, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
 from bailiff.policy.model import Idle, Policy, Subject
 from reaper.holders import Holder
 from reaper.owners.chain import Chain, Link, workload_of
+from reaper.owners.groups import Group, groups_of
+from reaper.owners.kinds import POD
 from reaper.owners.methods import Method, Obstacle, method_for
 from reaper.reasons import Reason
 
@@ -25,10 +27,12 @@ class Member(NamedTuple):
 class Workload(NamedTuple):
     """Where its members' profiles differ, the most careful setting holds for all."""
 
-    top: Link
+    top: Link  # of a group, its oldest pod
     members: tuple[Member, ...]
     method: Method | Obstacle
     enforced: bool
+    group: Group | None = None
+    companions: tuple[Pod, ...] | None = None  # None until they have been looked up
 
     @property
     def meta(self) -> Meta:
@@ -36,7 +40,11 @@ class Workload(NamedTuple):
 
     @property
     def uid(self) -> str:
-        return self.top.item.metadata.uid
+        return self.group.uid if self.group else self.top.item.metadata.uid
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [*(member.holder.pod for member in self.members), *(self.companions or ())]
 
     @property
     def cards(self) -> float:
@@ -45,6 +53,14 @@ class Workload(NamedTuple):
     @property
     def timeout(self) -> TimeoutInForce:
         return max(member.timeout for member in self.members)
+
+    @property
+    def hard_timeout(self) -> float:
+        return max(max(m.idle.hard_timeout or m.idle.max_timeout, m.timeout.seconds) for m in self.members)
+
+    @property
+    def cpu_cores(self) -> float | None:
+        return min((m.idle.cpu_cores for m in self.members if m.idle.cpu_cores is not None), default=None)
 
     @property
     def only_if_contended(self) -> bool:
@@ -69,15 +85,18 @@ class Workload(NamedTuple):
 def group(
     held: Iterable[tuple[Holder, Chain]], policy: Policy, namespaces: Mapping[tuple[str, str], Object]
 ) -> list[Workload]:
-    by_top: dict[tuple[str, str], list[Member]] = {}
+    held = list(held)
+    groups = groups_of((chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD), policy.group_by)
+    by_top: dict[tuple[str, str, Group | None], list[Member]] = {}
     for holder, chain in held:
         top = workload_of(chain).item.metadata
         namespace = namespaces.get(("", top.namespace))
         profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}))
         timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile)
-        member = Member(holder, chain, profile.idle, timeout)
-        by_top.setdefault((top.namespace, top.uid), []).append(member)
-    return [_workload(members, policy) for members in by_top.values()]
+        joined = groups.get(top.uid)
+        key = (top.namespace, "" if joined else top.uid, joined)
+        by_top.setdefault(key, []).append(Member(holder, chain, profile.idle, timeout))
+    return [_workload(members, joined, policy) for (_, _, joined), members in by_top.items()]
 
 
 def subject_of(chain: Chain, namespace_labels: Mapping[str, str]) -> Subject:
@@ -90,14 +109,22 @@ def annotations_of(chain: Chain) -> Mapping[str, str]:
     return workload_of(chain).item.metadata.annotations | chain[-1].item.metadata.annotations if chain[1:] else {}
 
 
-def _workload(members: list[Member], policy: Policy) -> Workload:
+def _workload(members: list[Member], joined: Group | None, policy: Policy) -> Workload:
     action = min((member.idle.action for member in members), key=_MILDEST_FIRST.index)
+    if joined:
+        members.sort(key=lambda m: (str(m.holder.pod.metadata.creation_timestamp), m.holder.pod.metadata.name))
     # A reference to an owner that cannot be read proves nothing, so the chain that got furthest describes the top.
     members.sort(key=lambda member: member.chain[-1].kind is None)
-    exemption = next(filter(None, (_exemption(member, policy) for member in members)), None)
-    method = Obstacle(Reason.EXEMPT, exemption) if exemption else method_for([m.chain for m in members], action)
+    method: Method | Obstacle
+    if exemption := next(filter(None, (_exemption(member, policy) for member in members)), None):
+        method = Obstacle(Reason.EXEMPT, exemption)
+    elif joined:
+        methods = [method_for([member.chain], action) for member in members]
+        method = next((m for m in methods if m[0] is Reason.UNSUPPORTED_OWNER), Method("evict", "evicted"))
+    else:
+        method = method_for([member.chain for member in members], action)
     enforced = all(member.idle.mode == "enforce" for member in members)
-    return Workload(workload_of(members[0].chain), tuple(members), method, enforced)
+    return Workload(workload_of(members[0].chain), tuple(members), method, enforced, joined)
 
 
 def _exemption(member: Member, policy: Policy) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from typing import NoReturn
 
 import structlog
@@ -24,11 +25,11 @@ VERSION = Gauge("gpu_bailiff_policy_resource_version", "The resourceVersion of t
 class LivePolicy:
     """`current` is the last good policy. Before any good one it is the defaults, which only observe."""
 
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, on_change: Callable[[], None] = lambda: None) -> None:
         self.current = policy_from(None, os.environ)
         self.resource_version = ""  # of the ConfigMap as last read, good or bad
         self.changed = asyncio.Event()  # for one listener, which clears it
-        self._kube = kube
+        self._kube, self._on_change = kube, on_change
         self._faults: asyncio.Queue[tuple[Data, str]] = asyncio.Queue()
         self._read_once = False
         path = CONFIGMAPS.path(names.NAMESPACE)
@@ -53,6 +54,7 @@ class LivePolicy:
             VALID.set(1)
             log.info("policy loaded", resource_version=version, mode=self.current.idle.mode)
         VERSION.set(int(version) if version.isdigit() else 0)
+        self._on_change()
         self.changed.set()
 
     async def _report_faults(self) -> NoReturn:

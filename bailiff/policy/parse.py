@@ -60,7 +60,7 @@ class _Reader:
     def read(self, node: yaml.Node, kind: types.Type, key: str, base: Any = None) -> Any:
         self._lines[key] = line_of(node)
         if isinstance(kind, types.UnionType):
-            return None if node.tag == yamlfile.NULL_TAG else self.read(node, kind.types[0], key)
+            return None if node.tag == yamlfile.NULL_TAG else self.read(node, kind.types[0], key, base)
         if isinstance(kind, types.StructType):
             return self._section(node, kind, key, base)
         if isinstance(kind, types.DictType):

@@ -16,7 +16,7 @@ _MAX_CHUNK = 2 * HOUR
 CAVEATS = (
     "History knows no owners, so each pod counts alone; a busy sibling would have protected some of these.",
     "It knows no overrides, labels or kinds: only profiles and exemptions by namespace, pod name or GPU model apply.",
-    "Budgets, reclaimWhen and the mass-idle hold are left out, and nobody answers a warning.",
+    "Signs of life, budgets, reclaimWhen and the mass-idle hold are left out, and nobody answers a warning.",
     "GPUs whose series name no pod are left out. A MIG instance counts as 1/7 card, and a shared card as a whole one.",
 )
 

@@ -11,8 +11,10 @@ from bailiff.times import HOUR, format_instant
 from bailiffctl.report import Row
 from reaper.evidence.ledger import Ledger
 from reaper.holders import NO_GPUS, Holder
+from reaper.lifecycle.events import Swept
+from reaper.lifecycle.register import Lifecycles
+from reaper.lifecycle.state import Step
 from reaper.owners.chain import pod_link
-from reaper.plan import Notice, Step, decide, terms_of
 from reaper.reasons import Reason
 from reaper.telemetry.readings import PodLabel, Reading, Snapshot
 from reaper.workloads import Workload, group
@@ -34,7 +36,7 @@ class _Trial:
     """One holder under one timeout."""
 
     workload: Workload
-    notice: Notice | None = None
+    states: Lifecycles = field(default_factory=Lifecycles)
     reclaim: Reclaim | None = None
     reclaimed_at: float = 0
 
@@ -77,17 +79,15 @@ class Replay:
             for trial, reclaims in zip(seen.trials, self.reclaims, strict=True):
                 if trial.reclaim:
                     self._follow(trial, trial.reclaim, clock.busy_at, seen.last)
-                elif clock.idle_since is not None or trial.notice:
+                elif clock.idle_since is not None or trial.states[trial.workload.uid].notice:
                     self._decide(trial, reclaims, now)
 
     def _decide(self, trial: _Trial, reclaims: list[Reclaim], now: float) -> None:
         workload = trial.workload
-        verdict = decide(workload, self._ledger.clocks, trial.notice, None, 0, self._policy.telemetry, now)
-        if verdict.step is Step.WARN:
-            trial.notice = Notice(terms_of(workload), verdict.deadline or now)
-        elif verdict.step is not Step.NONE:
-            trial.notice = None
-        if verdict.step is Step.RECLAIM:
+        if (
+            trial.states.rehearse(workload, Swept(self._ledger.clocks, self._policy.telemetry), now).step
+            is Step.RECLAIM
+        ):
             trial.reclaim = Reclaim(
                 workload.meta.namespace, workload.meta.name, round(workload.cards, 3), format_instant(now)
             )

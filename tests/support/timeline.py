@@ -1,4 +1,4 @@
-"""One simulated node under the reaper's parser, evidence and plan, in virtual time with the default policy."""
+"""One simulated node under the reaper's parser, evidence and lifecycle, in virtual time with the default policy."""
 
 import msgspec
 
@@ -12,8 +12,11 @@ from bailiffctl.sandbox.kubelets import running_status
 from bailiffctl.sandbox.scenarios import dcgm_page
 from reaper.evidence.ledger import Ledger
 from reaper.holders import holder_of
+from reaper.lifecycle.events import Swept
+from reaper.lifecycle.register import Lifecycles, StandingNotices
+from reaper.lifecycle.state import Step
 from reaper.owners.chain import pod_link
-from reaper.plan import Notice, Step, decide, terms_of
+from reaper.signs.life import Life
 from reaper.telemetry.exposition import PageParser
 from reaper.telemetry.readings import Snapshot
 from reaper.workloads import group
@@ -26,7 +29,9 @@ class Timeline:
     def __init__(self, node, policy="idle: {mode: enforce}"):
         self.node, self.policy, self.now = node, parse_policy(policy), START
         self.ledger, self.pods, self.tenants = Ledger(), {}, {}
-        self.notices, self.warned, self.reclaimed = {}, {}, {}
+        self.states, self.warned, self.reclaimed = Lifecycles(), {}, {}  # the last two by pod
+        self.notices = StandingNotices(self.states)
+        self.life, self.hold = lambda: Life(), None
         self.page = lambda: dcgm_page(node, self.now)
         self._parsers = [PageParser(node.name, per_container=flag) for flag in (False, True)]
         self._gpus = describe(msgspec.convert(node.manifest(), Node), self.policy.requests)
@@ -39,6 +44,13 @@ class Timeline:
         self.restart(name)
         self.tenants[name] = Tenant(name, "ml", name, "main", activity)
         self.node.assign(self.tenants[name], devices)
+        return self
+
+    def remove(self, name):
+        self._workloads, tenant = None, self.tenants.pop(name)
+        del self.pods[name]
+        for gpu in self.node.gpus:
+            gpu.tenants = [other for other in gpu.tenants if other is not tenant]
         return self
 
     def restart(self, name):
@@ -75,17 +87,17 @@ class Timeline:
             snapshot.readings += self._parsers[1].parse(render(self.node.monitor_rows(self.now)), self.now)
         self.ledger.record(snapshot, [self.node.name], self.policy, self.now)
         for workload in self.workloads():
-            name, (member,) = workload.uid, workload.members
-            self.ledger.advance(member.holder, member.idle.startup_grace, self.policy, self.now, member.idle.thresholds)
-            verdict = decide(
-                workload, self.ledger.clocks, self.notices.get(name), None, 0, self.policy.telemetry, self.now
-            )
-            if verdict.step is Step.WARN and name not in self.reclaimed:
-                self.notices[name], self.warned[name] = Notice(terms_of(workload), verdict.deadline), self.now
-            elif verdict.step is Step.WITHDRAW:
-                del self.notices[name]
-            elif verdict.step is Step.RECLAIM:
-                self.reclaimed.setdefault(name, self.now)
+            for member in workload.members:
+                idle = member.idle
+                self.ledger.advance(member.holder, idle.startup_grace, self.policy, self.now, idle.thresholds)
+            names = [member.holder.uid for member in workload.members]
+            if names[0] not in self.reclaimed:
+                step = self.decide(workload, Swept(self.ledger.clocks, self.policy.telemetry, self.life(), self.hold))
+                for moments in {Step.WARN: [self.warned], Step.RECLAIM: [self.reclaimed]}.get(step, []):
+                    moments |= dict.fromkeys(names, self.now)
+
+    def decide(self, workload, found):
+        return self.states.rehearse(workload, found, self.now).step
 
     def outcome(self, name):
         return "reclaimed" if name in self.reclaimed else self.ledger.clocks[name].reason

@@ -1,0 +1,71 @@
+"""All that can happen to a workload's state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bailiff.policy.model import Telemetry
+from reaper.evidence.clock import Clock
+from reaper.lifecycle.state import Verdict
+from reaper.owners.methods import Obstacle
+from reaper.signs.life import Life
+
+
+class Swept(NamedTuple):
+    """What a sweep has found."""
+
+    clocks: Mapping[str, Clock]  # by pod UID
+    settings: Telemetry
+    life: Life = Life()
+    hold: Obstacle | None = None  # forbids even a warning
+    keep_until: float = 0
+
+
+@dataclass(frozen=True)
+class Reclaimed:
+    """The gate has taken the GPUs back."""
+
+    verdict: Verdict  # that it last decided on
+
+
+@dataclass(frozen=True)
+class Held:
+    obstacle: Obstacle
+
+
+@dataclass(frozen=True)
+class Clear:
+    """The answer to `Step.CHECK`: nothing holds the reclaim back any more."""
+
+
+@dataclass(frozen=True)
+class Stale:
+    """What the step rested on has changed, or could not be read."""
+
+
+@dataclass(frozen=True)
+class Telling:
+    """People are about to be told this verdict."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Warned:
+    """The warning has been delivered. Its notice period runs from now at the earliest."""
+
+    deadline: float  # that it named
+
+
+@dataclass(frozen=True)
+class WithdrawalTold:
+    pass
+
+
+@dataclass(frozen=True)
+class Back:
+    """It runs again after a reclaim."""
+
+
+Outcome = Reclaimed | Held | Clear | Stale
+Event = Swept | Outcome | Telling | Warned | WithdrawalTold | Back

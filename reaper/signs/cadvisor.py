@@ -1,0 +1,65 @@
+"""CPU use from the kubelets' cAdvisor series in Prometheus."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import aiohttp
+import msgspec
+
+from bailiff.policy.model import Policy
+from bailiff.times import DAY
+from reaper.signs.usage import Usage
+from reaper.telemetry.prometheus import PrometheusClient
+
+
+class _Sample(msgspec.Struct, gc=False):
+    metric: dict[str, str]
+    value: tuple[float, str]
+
+
+class Cadvisor:
+    name = "cAdvisor's series in Prometheus"
+    namespaces_at_once = 50  # they are listed in the URL
+
+    def __init__(self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]]) -> None:
+        self._session, self._credentials = session, credentials
+        self._seen_at = -math.inf
+
+    async def look_for(self, policy: Policy, now: float) -> bool:
+        """Series that were there within a day and are gone now have failed; they are not absent."""
+        if policy.telemetry.source != "prometheus":
+            return False
+        if now - self._seen_at > DAY:
+            client = self._client(policy)
+            series = _series(client.selector)
+            if await client.query(f"count({series})", list[_Sample]):
+                self._seen_at = now
+            else:  # asked second, as it is slow where there are many
+                return bool(await client.query(f"count(count_over_time({series}[1d]))", list[_Sample]))
+        return True
+
+    async def read(self, namespaces: Sequence[str], policy: Policy, now: float) -> dict[tuple[str, str], Usage]:
+        client = self._client(policy)
+        # A namespace's name has nothing in it that a regex or a string would read as syntax.
+        series = _series(client.selector, f'namespace=~"{"|".join(namespaces)}"')
+        window = f"{series}[{math.ceil(policy.telemetry.max_gap)}s]"
+        # The mean catches work between two sweeps, and the last two samples work that has just begun. The highest
+        # counts, which also keeps a container that two jobs scrape from counting twice.
+        rates = f'label_replace(rate({window}), "mean", "yes", "", "") or irate({window})'
+        pods: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+        for sample in await client.query(f"max by (namespace, pod, container) ({rates})", list[_Sample]):
+            labels, cores = sample.metric, float(sample.value[1])
+            if math.isfinite(cores):
+                pods[labels["namespace"], labels.get("pod", "")][labels["container"]] = cores
+        return {key: Usage(cores) for key, cores in pods.items()}
+
+    def _client(self, policy: Policy) -> PrometheusClient:
+        settings = policy.telemetry
+        return PrometheusClient(self._session, settings.prometheus, self._credentials(), max(5, settings.interval))
+
+
+def _series(*matchers: str) -> str:
+    """Without the rows of the pause container and of the pod as a whole."""
+    kept = ",".join(filter(None, ['container!="",container!="POD"', *matchers]))
+    return f"container_cpu_usage_seconds_total{{{kept}}}"
