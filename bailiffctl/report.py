@@ -179,6 +179,7 @@ def _judge(row: PodRow, pod: Pod, fleet: Fleet) -> None:
     posted, text = found
     if posted.since:
         row.verdict, row.message, row.state = posted.reason, text, "warned" if posted.terms else "idle"
+        row.state = "unknown" if posted.reason == Reason.ACTIVITY_UNKNOWN else row.state
         row.idle_since, row.deadline = (
             format_instant(posted.since),
             format_instant(posted.deadline) if posted.deadline else None,

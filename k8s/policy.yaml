@@ -9,7 +9,7 @@ data:
   policy.yaml: |
     version: 1
     idle:
-      mode: observe          # enforce, once `gpu-bailiff doctor` and `status` look right. Back to observe stops it
+      mode: observe          # enforce, once `gpu-bailiff doctor` and `status` look right
       # timeout: 1h          # workloads can override this with the annotation gpu-bailiff/idle-timeout
       # maxTimeout: 24h      # the ceiling on overrides, or "never"
       warnBefore: 15m        # no reclaim without this much notice; half the timeout at most
@@ -17,6 +17,7 @@ data:
       action: release        # release: reversible where the kind allows | delete: needs the chart's reaper.allowDelete
       disruptionBudgets: respect
       reclaimWhen: always    # contended: only when a waiting pod could use the GPUs
+      cpuCores: 0.25         # a pod that uses more is kept, for up to hardTimeout (by default maxTimeout) of idle GPUs
     requests:
       mode: enforce          # warn: the webhook denies nothing
       rules: {}              # by id, such as {visible-devices: enforce}; see docs/rules.md
@@ -28,19 +29,20 @@ data:
       labels: {}
       gpuTypes: []           # any part of the model, such as K80
     profiles:                # the first match wins
-      # A Job's CPU-only phases, such as preparing data, read as idle.
+      # A Job can wait a long time on storage or the network, with neither its GPUs nor its CPU at work.
       - name: jobs
         match: {kinds: [Job, PyTorchJob, TFJob, MPIJob, TrainJob, JobSet, RayJob]}
         idle: {timeout: 3h}
-      # Idle inference servers are mostly needed again within hours.
+      # Idle inference servers are mostly needed again within hours. They spin a core, so the CPU says nothing.
       # - name: serving
       #   match: {namespaceLabels: {purpose: serving}}
-      #   idle: {timeout: 4h, reclaimWhen: contended}
+      #   idle: {timeout: 4h, reclaimWhen: contended, cpuCores: null}
     telemetry:
       source: dcgm-exporter  # or prometheus, with prometheus: {url: ...}
       interval: 30s
       maxGap: 3m             # a longer hole in the evidence restarts the idle clock
     safety:
+      paused: false          # true is the emergency stop: it withdraws every warning, whatever the profiles say
       maxReclaimsPerHour: 20
       massIdleFraction: 0.5  # hold every reclaim when more than this share of busy workloads go quiet together
     notify: []

@@ -29,7 +29,7 @@ def command(
     except SandboxError as error:
         fail(str(error))
     say("Starting real etcd, kube-apiserver, controller manager and scheduler on loopback.")
-    say("Kubelets, GPUs and their dcgm-exporters are simulated. All that follows is read back from the cluster.")
+    say("Kubelets, GPUs, dcgm-exporters and CPU metrics are simulated. All that follows is read from the cluster.")
     try:
         with Sandbox() as sandbox:
             story = Story(sandbox)

@@ -6,6 +6,7 @@ from bailiff.kube.client import ApiError, Kube
 from bailiffctl import options
 from bailiffctl.doctor import Result
 from bailiffctl.doctor.installation import check_policy, check_rights, check_webhook
+from bailiffctl.doctor.reclaims import check_holds, check_signs
 from bailiffctl.doctor.workloads import check_telemetry, check_templates
 from bailiffctl.fleet import read_fleet
 from bailiffctl.output import NEGATIVE, print_json, say
@@ -16,6 +17,8 @@ _CHECKS = {
     "webhook": check_webhook,
     "rights": check_rights,
     "telemetry": check_telemetry,
+    "signs": check_signs,
+    "holds": check_holds,
     "workloads": check_templates,
 }
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}

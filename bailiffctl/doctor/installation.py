@@ -151,6 +151,7 @@ async def check_rights(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterato
         ("create", "", "events"),
     }
     reaper |= {("create", "", "pods/eviction"), ("list", "policy", "poddisruptionbudgets")}
+    reaper.add(("list", "metrics.k8s.io", "pods"))
     idles = [fleet.policy.idle, *(profile.idle for profile in fleet.policy.profiles)]
     if any(idle.disruption_budgets == "ignore" for idle in idles):
         reaper.add(("delete", "", "pods"))

@@ -13,11 +13,13 @@ from bailiff.kube.objects import Json, dig
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.binaries import SandboxError
 from bailiffctl.sandbox.controlplane import ControlPlane
+from bailiffctl.sandbox.cpu import SimulatedCpu
 from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS, Exporter
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.kubelets import Kubelets
 from bailiffctl.sandbox.processes import free_port, own_address, wait_for
 from bailiffctl.sandbox.services import COMMAND, Service
+from reaper.signs.metrics_api import POD_METRICS
 
 EXPORTER_NAMESPACE = "gpu-operator"
 
@@ -109,6 +111,17 @@ class Sandbox:
             lambda: all(s.metric("gpu_bailiff_policy_resource_version") == version for s in running),
             "the policy to be read",
         )
+
+    def add_metrics_api(self, cpu: SimulatedCpu) -> None:
+        """`cpu` must have been started."""
+        for manifest in cpu.manifests():
+            self.api.create(manifest)
+        wait_for(lambda: self.api.http.get(POD_METRICS.path("default")).is_success, "the metrics API")
+
+    def simulate_cpu(self) -> SimulatedCpu:
+        cpu = SimulatedCpu(lambda: self.kubelets.pods)
+        self.kubelets.call(cpu.start())
+        return cpu
 
     def add_node(
         self,

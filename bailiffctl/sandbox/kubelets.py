@@ -30,6 +30,7 @@ class Kubelets:
 
     def __init__(self, kubeconfig: Path) -> None:
         self.exporters: dict[str, Exporter] = {}  # by node
+        self.pods: list[Pod] = []
         self._kubeconfig = kubeconfig
         self._tenants: dict[str, Tenant] = {}
         self._loop = asyncio.new_event_loop()
@@ -54,7 +55,8 @@ class Kubelets:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(changed.wait(), 1)
                     changed.clear()
-                    await self._reconcile(kube, list(pods.items.values()))
+                    self.pods = list(pods.items.values())
+                    await self._reconcile(kube, self.pods)
 
             await until_first_ends(pods.run(), keep_up(), self._stop.wait())
         for exporter in self.exporters.values():

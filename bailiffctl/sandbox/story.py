@@ -19,11 +19,13 @@ from bailiffctl.output import heading, say, table
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.binaries import SandboxError
 from bailiffctl.sandbox.cluster import Sandbox
+from bailiffctl.sandbox.cpu import CPU
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.processes import wait_for
 from reaper import conditions
 
 NAMESPACE = "vision"
+_GROUP = ("sky-head", "sky-worker")
 _POLICY = """
 idle: {{mode: enforce, timeout: {timeout}, warnBefore: {notice}, startupGrace: 1s}}
 telemetry: {{interval: 1s, collectInterval: 3s, maxGap: 8s}}
@@ -63,6 +65,8 @@ class Story:
         sandbox = self._sandbox
         sandbox.install()
         sandbox.add_node(SimulatedNode("gpu-a", cards=4))
+        sandbox.add_node(SimulatedNode("gpu-c", cards=3))
+        sandbox.add_metrics_api(sandbox.simulate_cpu())
         sandbox.add_node(SimulatedNode("gpu-b", cards=1, model="Tesla-T4", scenario="down"))
         self._api.create(manifests.plain("Namespace", NAMESPACE))
         sandbox.start("webhook")
@@ -99,15 +103,17 @@ class Story:
         api.create(manifests.workload("Job", manifests.pod(NAMESPACE, "train", node="gpu-a", activity="busy")))
         api.create(manifests.pod(NAMESPACE, "patient", node="gpu-a", annotations={names.IDLE_TIMEOUT: "4h"}))
         api.create(manifests.pod(NAMESPACE, "unseen", node="gpu-b"))
-        wait_for(lambda: [pod.status.phase for pod in self._pods().values()] == ["Running"] * 5, "five pods to run")
+        api.create(manifests.workload("Job", manifests.pod(NAMESPACE, "prepare", node="gpu-c", annotations={CPU: "4"})))
+        for name in _GROUP:
+            api.create(manifests.pod(NAMESPACE, name, node="gpu-c", labels={"skypilot-cluster-name": "sky"}))
+        wait_for(lambda: [pod.status.phase for pod in self._pods().values()] == ["Running"] * 8, "eight pods to run")
         api.create(manifests.pod(NAMESPACE, "waiting", activity="busy"))
         pending = wait_for(lambda: self._pods()["waiting"].status.condition("PodScheduled"), "the scheduler's verdict")
-        _expect(pending.status == "False", "a sixth pod was scheduled on five GPUs")
-        say(f"All 5 GPUs are taken, and pod waiting is Pending: {pending.message.partition('. ')[0]}.", lead="   ")
+        _expect(pending.status == "False", "a ninth pod was scheduled on eight GPUs")
+        say(f"All 8 GPUs are taken, and pod waiting is Pending: {pending.message.partition('. ')[0]}.", lead="   ")
 
-        self._watch(
-            lambda: not {"notebook", "lab"} & self._pods().keys() and len(self._events_shown) >= 4, "both reclaims"
-        )
+        idle = {"notebook", "lab", *_GROUP}
+        self._watch(lambda: not idle & self._pods().keys() and len(self._events_shown) >= 6, "all three reclaims")
         _expect(dig(api.get(lab), "spec", "replicas") == 0, "the Deployment was not scaled to 0")
         say()
         self._show_survivors()
@@ -122,16 +128,19 @@ class Story:
 
     def _show_survivors(self) -> None:
         pods = self._pods()
-        _expect({"train", "patient", "unseen"} <= pods.keys(), "a pod that should have been left alone is gone")
+        _expect(
+            {"train", "prepare", "patient", "unseen"} <= pods.keys(), "a pod that should have been left alone is gone"
+        )
         state = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
         summary = msgspec.json.decode(dig(self._api.get(state), "data", "summary.json"))
         reason, utilization = summary["pods"].get(pods["train"].metadata.uid[:13], ("", 0))
         _expect(reason == "Busy", "the Job was not seen to be busy")
         say(f"{reason}, at {utilization}% utilisation.", lead="   Left alone: job/train    ", colour="green")
-        for name, expected in (("patient", "Idle"), ("unseen", "NoTelemetry")):
+        for target, expected in (("job/prepare", "Active"), ("pod/patient", "Idle"), ("pod/unseen", "NoTelemetry")):
+            name = target.partition("/")[2]
             posted, text = wait_for(lambda: conditions.read(self._pods()[name]), f"a verdict on {name}")  # noqa: B023
             _expect(posted.reason == expected, f"pod {name} is {posted.reason}, not {expected}")
-            say(f"{posted.reason}. {text}", lead=f"   Left alone: pod/{name:<9}", colour="green")
+            say(f"{posted.reason}. {text}", lead=f"   Left alone: {target:<13}", colour="green")
 
     def _watch(self, done: Callable[[], bool], what: str) -> None:
         """Prints the reaper's Events as they come."""
@@ -140,7 +149,10 @@ class Story:
             events: list[Json] = self._api.list(EVENTS, NAMESPACE, fieldSelector="source=gpu-bailiff")
             for event in sorted(events, key=lambda event: event["firstTimestamp"]):
                 about = event["involvedObject"]
-                if about["name"] in ("notebook", "lab") and event["metadata"]["uid"] not in self._events_shown:
+                if (
+                    about["name"] in ("notebook", "lab", _GROUP[0])
+                    and event["metadata"]["uid"] not in self._events_shown
+                ):
                     self._events_shown.add(event["metadata"]["uid"])
                     lead = f"   {event['firstTimestamp'][11:19]} {event['reason']:<13}"
                     colour = "red" if event["reason"] == "GPUReclaimed" else "yellow"

@@ -28,6 +28,8 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
                 "use 100 or 200",
                 "was evicted",
                 "was scaled to 0",
+                "group of pods was evicted",
+                "used 4 CPU cores",
                 "NoTelemetry",
             ):
                 assert words in output

@@ -188,6 +188,10 @@ def test_contended_takes_only_what_a_waiting_pod_needs(each_source):
     world.running("wants-one")
     world.sweeps(3)
     assert (world.pods("older"), len(world.running("newer"))) == ([], 1)
+    last_call = world.events("older", "GPUIdle")[-1]
+    assert "a waiting pod now needs its GPUs" in last_call["message"]
+    assert world.stored()["reclaims"][0]["at"] >= parse_instant(last_call["firstTimestamp"]) + 1
+    assert len(world.events("newer", "GPUIdle")) == 1
 
 
 def test_a_bad_policy_that_got_through_leaves_the_last_good_one(world):

@@ -11,10 +11,12 @@ from bailiff.kube.objects import Pod, dig
 from bailiff.kube.resources import EVENTS, PODS
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import path_of
+from bailiffctl.sandbox.cpu import CADVISOR_PORT
 from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS
 from bailiffctl.sandbox.gpus import ACTIVITY, SimulatedNode
 from bailiffctl.sandbox.processes import wait_for
 from reaper import conditions
+from reaper.signs.metrics_api import POD_METRICS
 from tests.support import cli
 
 STATE = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
@@ -31,7 +33,7 @@ class World:
     def __init__(self, sandbox, prometheus=None, namespace=""):
         self.sandbox, self.api, self.prometheus = sandbox, sandbox.api, prometheus
         self.namespace = namespace or f"test-{os.getpid()}-{next(_NUMBERS)}"
-        self.nodes, self.reapers, self._made = [], [], []
+        self.nodes, self.reapers, self._made, self._cpu = [], [], [], None
 
     def __enter__(self):
         self._namespace = self.api.create(manifests.plain("Namespace", self.namespace))
@@ -50,6 +52,12 @@ class World:
             self.sandbox.remove_node(node)
         if self.prometheus:
             self.prometheus.scrape([])
+            self.prometheus.scrape([], kubelets=True)
+        if self._cpu:
+            for manifest in self._cpu.manifests():
+                self.api.delete(manifest)
+            wait_for(lambda: self.api.http.get(POD_METRICS.path()).status_code == 404, "the metrics API to go")
+            self.sandbox.kubelets.call(self._cpu.stop())
         assert not ended, "a reaper crashed"
 
     def policy(self, **sections):
@@ -66,6 +74,17 @@ class World:
         if self.prometheus:
             self.prometheus.scrape([target for node in self.nodes for target in self._targets(node)])
         return node
+
+    def cpu(self):
+        """Gives the cluster the source of CPU use that goes with this world's telemetry."""
+        self._cpu = cpu = self.sandbox.simulate_cpu()
+        if self.prometheus:
+            self.prometheus.scrape([(f"{cpu.address}:{CADVISOR_PORT}", {"cluster": self.namespace})], kubelets=True)
+            series = f'container_cpu_usage_seconds_total{{cluster="{self.namespace}"}}'
+            wait_for(lambda: self.prometheus.query(series), "cAdvisor's series")
+        else:
+            self.sandbox.add_metrics_api(cpu)
+        return cpu
 
     def _targets(self, node):
         labels = {

@@ -1,0 +1,50 @@
+"""What protects work beyond the GPU's readings, and what is holding reclaims back."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from bailiff.kube.client import Kube
+from bailiff.text import counted
+from bailiff.times import format_instant
+from bailiffctl.doctor import Result, some_of
+from bailiffctl.fleet import Fleet
+from bailiffctl.report import build_report
+from reaper.reasons import Reason
+
+_HOLDS: dict[str, str] = {
+    Reason.RECLAIM_BUDGET: "Wait for the hour's budget, or raise safety.maxReclaimsPerHour.",
+    Reason.STATE_TOO_NEW: "Upgrade again, or delete the ConfigMap gpu-bailiff-state.",
+    Reason.DISRUPTION_BUDGET: "Loosen their budgets, or set idle.disruptionBudgets to ignore.",
+    Reason.BACKED_OFF: "See with gpu-bailiff explain which controller undoes their reclaims.",
+    Reason.REFUSED: "See why with gpu-bailiff explain.",
+}
+
+
+async def check_signs(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    for source in fleet.summary.signs if fleet.summary else ():
+        if not source.present:
+            remedy = "Work that only this would show reads as idle. Install or enable it, or allow longer timeouts."
+            yield Result("signs", "warn", f"{source.name} is not there, so it is ignored.", remedy)
+        elif source.fault:
+            remedy = "Until it answers, the idle workloads that it covers are kept, up to hardTimeout."
+            yield Result("signs", "warn", f"{source.name} fails: {source.fault}.", remedy)
+        else:
+            yield Result("signs", "ok", f"{source.name} counts as a sign of life.")
+
+
+async def check_holds(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    results = []
+    if fleet.policy.safety.paused:
+        results.append(Result("holds", "warn", "Every reclaim is paused.", "Set safety.paused to false."))
+    if hold := fleet.state and fleet.state.hold:
+        message = f"Reclaims are held since {format_instant(hold.since)}: most busy workloads went quiet together."
+        results.append(Result("holds", "warn", message, "Look for an outage. If there is none: gpu-bailiff lift-hold"))
+    held = defaultdict(list)
+    for pod in build_report(fleet).pods:
+        if pod.verdict in _HOLDS:
+            held[pod.verdict].append(f"{pod.namespace}/{pod.name}")
+    for reason, pods in held.items():
+        message = f"{reason} keeps {counted(len(pods), 'idle holder')}: {some_of(pods)}."
+        results.append(Result("holds", "warn", message, _HOLDS[reason], tuple(pods)))
+    for result in results or [Result("holds", "ok", "Nothing is holding reclaims back.")]:
+        yield result
