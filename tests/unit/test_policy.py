@@ -32,6 +32,7 @@ def test_the_shipped_policy_observes_and_its_serving_profile_can_be_uncommented(
     lines = SHIPPED.replace("# - name: serving", "- name: serving").replace("#   ", "  ")
     serving = parse_policy(lines).profiles[1].idle
     assert (serving.timeout, serving.reclaim_when) == (4 * 3600, "contended")
+    assert serving.cpu_cores is None
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,14 @@ def test_the_shipped_policy_observes_and_its_serving_profile_can_be_uncommented(
     [
         ("idle:\n  timeuot: 1h", 'line 2: unknown key "timeuot" in idle: did you mean "timeout"?'),
         ("idle: {mode: on}", 'idle.mode: "on" is not allowed: use enforce or observe'),
+        ("idle: {action: failed}", 'did you mean "fail"?'),
+        ("idle: {hardtimeout: 4h}", 'did you mean "hardTimeout"?'),
+        ("idle: {lastCall: 2}", 'idle.lastCall: "2" is not a duration'),
+        ("idle: {cpuCores: 0}", "such as 0.25 or 250m, or null"),
+        ("idle: {cpuCores: 25%}", "such as 0.25 or 250m, or null"),
+        ("profiles: [{name: a, idle: {thresholds: {utilisation: 2}}}]", 'did you mean "utilization"?'),
+        ("safety: {paused: 1}", "use true or false"),
+        ("groupBy: [example.com/gang=a]", 'use the key alone, such as "example.com/gang"'),
         ("idle: {timeout: 90}", 'idle.timeout: "90" is not a duration'),
         ("idle: {timeout: 2d}", "2d is above maxTimeout (24h)"),
         ("idle: {timeout: }", "idle.timeout is empty"),
@@ -90,6 +99,18 @@ exempt: {labels: {keep: true, tier: 010}}
     assert [(p.idle.timeout, p.idle.mode) for p in policy.profiles] == [(7200, "enforce"), (7200, "observe")]
     for encoding in ("utf-8-sig", "utf-16"):
         assert parse_policy(text.replace("\n", "\r\n").encode(encoding)) == policy
+
+
+def test_thresholds_are_inherited_key_by_key_wherever_they_are_written():
+    policy = parse_policy("""
+profiles: [{name: a, idle: {thresholds: {utilization: 2}, cpuCores: 500m}}]
+idle: {thresholds: {burstWatts: 9}}
+telemetry: {thresholds: {dramActivity: 0.5}}
+safety: {paused: True}
+""")
+    idle = policy.profiles[0].idle
+    assert (idle.thresholds.utilization, idle.thresholds.burst_watts, idle.thresholds.dram_activity) == (2, 9, 0.5)
+    assert (policy.idle.thresholds.utilization, idle.cpu_cores, policy.safety.paused) == (0, 0.5, True)
 
 
 def test_the_first_matching_profile_wins():

@@ -1,12 +1,55 @@
 """What a release stored must open in every later one. These literals are never edited; a new version adds its own."""
 
+import json
+from pathlib import Path
+
+import msgspec
 import pytest
 
 from bailiff.kube.objects import Condition, Pod, PodStatus
+from bailiff.policy.parse import parse_policy
 from certs.rotation import Lifetimes, Material, next_step
 from reaper import conditions
 from reaper.owners.record import record_on
 from reaper.state import TooNew, decode_state
+from reaper.summary import decode_summary
+
+# Written by the first release, running in the sandbox.
+VERSION_1 = {
+    path.name: path.read_text().strip() for path in (Path(__file__).parents[1] / "samples/version-1").iterdir()
+}
+
+
+def losses(old, new, path=""):
+    """Where `new` lacks something of `old`. It may have more keys, and a default list may have grown."""
+    if isinstance(old, dict):
+        return [loss for key in old for loss in losses(old[key], new.get(key), f"{path}.{key}")]
+    if isinstance(old, list) and len(new) >= len(old):
+        return [loss for index, item in enumerate(old) for loss in losses(item, new[index], f"{path}[{index}]")]
+    return [] if old == new else [path]
+
+
+@pytest.mark.parametrize(
+    ("sample", "read"),
+    [
+        ("policy-as-read.json", lambda _: parse_policy(VERSION_1["policy.yaml"])),
+        ("state.json", lambda _: decode_state(VERSION_1)),
+        ("summary.json", lambda _: decode_summary(VERSION_1)),
+        *(
+            (name, lambda text: record_on({"metadata": {"annotations": {"gpu-bailiff/reclaimed": text}}}))
+            for name in ("reclaimed-deployment.json", "reclaimed-job.json")
+        ),
+    ],
+)
+def test_what_the_first_release_wrote_opens_whole(sample, read):
+    assert losses(json.loads(VERSION_1[sample]), json.loads(msgspec.json.encode(read(VERSION_1[sample])))) == []
+
+
+def test_a_condition_that_the_first_release_wrote():
+    condition = msgspec.json.decode(VERSION_1["condition.json"], type=Condition)
+    posted, _ = conditions.read(Pod(status=PodStatus(conditions=(condition,))))
+    assert (posted.reason, posted.timeout, posted.terms.verb, posted.calm_since) == ("ReclaimBudget", 8, "evict", None)
+    assert posted.deadline >= posted.since + 8
 
 
 def test_the_reclaimed_annotation_version_1():

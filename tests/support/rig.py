@@ -1,0 +1,148 @@
+"""The stages after `judge`, in virtual time, with clocks that the test sets and a client that only takes notes.
+
+It stands in for no API server: it applies no write. What the writes do there is tested end to end.
+"""
+
+import asyncio
+from types import SimpleNamespace
+
+import msgspec
+
+from bailiff.gpus.nodes import describe
+from bailiff.kube.client import ApiError, Page
+from bailiff.kube.objects import Node, Pod
+from bailiff.policy.parse import parse_policy
+from bailiff.times import format_instant
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.gpus import SimulatedNode
+from reaper.evidence.clock import Clock
+from reaper.evidence.ledger import Ledger
+from reaper.gate import Gate
+from reaper.inventory import Inventory
+from reaper.lifecycle.events import Swept
+from reaper.owners.chain import pod_link
+from reaper.queue import ReclaimQueue
+from reaper.reasons import Reason
+from reaper.reporter import Reporter
+from reaper.signs.life import Life
+from reaper.state import StateStore
+from reaper.workloads import group
+from tests.support.timeline import START
+
+
+class Notes:
+    """Reads come from `documents`, by path. `refusal` may raise ApiError for a write."""
+
+    def __init__(self):
+        self.documents, self.writes, self.refusal = {}, [], lambda path, dry_run: None
+
+    async def find(self, path, kind):
+        return msgspec.convert(self.documents[path], kind) if path in self.documents else None
+
+    async def get(self, path, kind):
+        if (found := await self.find(path, kind)) is None:
+            raise ApiError(404, path)
+        return found
+
+    async def list(self, path, kind, params=None, optional=False):
+        return [msgspec.convert(d, kind) for own, d in self.documents.items() if own.rpartition("/")[0] == path]
+
+    async def pages(self, path, kind, params=None):
+        yield Page(None, await self.list(path, kind))
+
+    async def send(self, method, path, body, content_type="", params=None):
+        self.refusal(path, bool(params))
+        self.writes += [] if params else [(path, body)]
+        return body | {"metadata": {"resourceVersion": "1"}}
+
+    async def create(self, path, body):
+        return await self.send("POST", path, body)
+
+    async def patch(self, path, body, content_type=""):
+        return await self.send("PATCH", path, body)
+
+
+class Rig:
+    def __init__(self, monkeypatch, policy="idle: {mode: enforce}", cards=4):
+        self.now, self.kube, self.leads, self.life = START, Notes(), True, Life()
+        monkeypatch.setattr("time.time", lambda: self.now)
+        self.kube.documents["/api/v1/namespaces/ml"] = {}
+        self.inventory, self.at_the_gate = Inventory(self.kube), lambda: None
+        self.set_policy(policy)
+        node = msgspec.convert(SimulatedNode("n", cards=cards).manifest(), Node)
+        self.inventory.nodes = {"n": (node, describe(node, self.policy.requests))}
+        self.store = StateStore(self.kube)
+        self.new_leader()
+
+    def new_leader(self):
+        self.ledger = Ledger()
+        self.reporter = Reporter(self.kube, SimpleNamespace(send=lambda *_: None), self.ledger)
+        self.gate = Gate(self.kube, self.inventory, self, self.ledger, self.store, self.reporter, lambda: self.leads)
+        self.queue = ReclaimQueue(self.gate, self.inventory)
+
+    def set_policy(self, text):
+        self.policy = self.inventory.policy.current = parse_policy(text)
+
+    def add(self, name, limits=manifests.ONE_GPU, **options):
+        """A pod that is idle from now on."""
+        pod = manifests.pod("ml", name, limits, nodeName="n", **options)
+        pod["metadata"] |= {"uid": name, "resourceVersion": "1"}
+        running = {"name": "main", "state": {"running": {"startedAt": format_instant(START - 3600)}}}
+        self.kube.documents[path_of(name)] = pod | {"status": {"phase": "Running", "containerStatuses": [running]}}
+        self.ledger.clocks[name] = Clock(Reason.IDLE, idle_since=self.now, through=self.now)
+        return self
+
+    def add_waiting(self, name):
+        status = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
+        self.inventory.pods.items["ml", name] = msgspec.convert(manifests.pod("ml", name) | {"status": status}, Pod)
+
+    def works(self, name):
+        self.ledger.clocks[name] = Clock(Reason.BUSY, busy_at=self.now)
+
+    def workloads(self):
+        pods = [msgspec.convert(d, Pod) for d in self.kube.documents.values() if d.get("kind") == "Pod"]
+        holders = self.inventory.holders(pods, self.policy)
+        return group([(holder, (pod_link(holder.pod.metadata),)) for holder in holders], self.policy, {})
+
+    async def observe(self, *_):
+        self.at_the_gate()
+        return self.now
+
+    def judge(self, workload, at):
+        return self.reporter.lifecycles.apply(workload, Swept(self.ledger.clocks, self.policy.telemetry, self.life), at)
+
+    async def _sweep(self):
+        for clock in self.ledger.clocks.values():
+            clock.through, clock.broken = self.now, False
+        workloads, before = self.workloads(), len(self.kube.writes)
+        self.verdicts = {workload.uid: self.judge(workload, self.now) for workload in workloads}
+        await self.queue.work(workloads, self.verdicts, self.judge, self.policy)
+        live = [(w, self.verdicts[w.uid]) for w in workloads if self.verdicts[w.uid].reason is not Reason.RECLAIMED]
+        await self.reporter.publish(live, self.policy)
+        for path, body in self.kube.writes[before:]:  # what the next sweep's watch would show
+            if path.endswith("/eviction"):
+                del self.kube.documents[path.removesuffix("/eviction")]
+            elif path.endswith("/status"):
+                self.kube.documents[path.removesuffix("/status")]["status"] |= body["status"]
+
+    def run(self, minutes):
+        async def sweeps():
+            for _ in range(round(2 * minutes)):
+                self.now += 30
+                await self._sweep()
+
+        asyncio.run(sweeps())
+        return self
+
+    def evicted(self):
+        return [path.split("/")[-2] for path, _ in self.kube.writes if path.endswith("/eviction")]
+
+    def events(self, name):
+        """Each as its reason and its minute."""
+        events = [body for path, body in self.kube.writes if path.endswith("/events")]
+        minutes = {format_instant(START + 30 * half): half / 2 for half in range(int(self.now - START) // 30 + 1)}
+        return [(e["reason"], minutes[e["firstTimestamp"]]) for e in events if e["involvedObject"]["name"] == name]
+
+
+def path_of(pod):
+    return f"/api/v1/namespaces/ml/pods/{pod}"

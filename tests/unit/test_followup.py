@@ -1,0 +1,52 @@
+import asyncio
+import json
+
+import msgspec
+import pytest
+
+from bailiff import names
+from bailiff.kube.objects import Unstructured
+from reaper.followup import FollowUp
+from reaper.owners.chain import Link
+from reaper.owners.kinds import known_kinds
+from reaper.state import Reclaim, StateStore
+from reaper.workloads import Workload
+from tests.support.rig import Notes
+
+RECORD = {"version": 1, "at": "", "why": "", "field": ["spec", "replicas"], "value": 0, "before": 1}
+NAME = ("ml", "Deployment", "lab")
+
+
+def follow(replicas, manager="", *, now=150, earlier=()):
+    """A Deployment that was reclaimed at 100 and should be free by 200. With no `replicas`, its pods are gone."""
+    kube = Notes()
+    store = StateStore(kube)
+    for at, outcome in (*earlier, (100, "pending")):
+        store.add(Reclaim(at, *NAME, "u", "release", 1, 200, "pod", outcome))
+    metadata = {"name": "lab", "namespace": "ml", "uid": "u", "annotations": {names.RECLAIMED: json.dumps(RECORD)}}
+    metadata["managedFields"] = [{"manager": manager, "fieldsV1": {"f:spec": {"f:replicas": {}}}}]
+    document = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": replicas}}
+    kube.documents["/apis/apps/v1/namespaces/ml/deployments/lab"] = document
+    top = Link(known_kinds()["apps", "Deployment"], msgspec.convert(document, Unstructured))
+    workloads = [] if replicas is None else [Workload(top, (), None, True)]
+    follow_up = FollowUp(kube, store)
+    back = asyncio.run(follow_up.run(workloads, {"pod": 1} if workloads else {}, now))
+    hold = follow_up.holds(now).get(NAME)
+    return store.state.reclaims[-1].outcome, bool(back), hold and hold.reason
+
+
+@pytest.mark.parametrize(
+    ("situation", "expected"),
+    [
+        ({"replicas": None}, ("freed", False, None)),
+        ({"replicas": 0}, ("pending", False, "Reclaimed")),
+        ({"replicas": 0, "now": 201}, ("stuck", False, "NotFreed")),
+        ({"replicas": 1, "manager": "kubectl-edit"}, ("restored", True, None)),
+        ({"replicas": 1, "manager": "a-script", "now": 900}, ("restored", True, None)),
+        ({"replicas": 1, "manager": "a-script"}, ("undone", True, None)),
+        ({"replicas": 1, "manager": "flux", "earlier": [(50, "undone")]}, ("undone", True, "BackedOff")),
+        ({"replicas": 1, "manager": "flux", "earlier": [(-90_000, "undone")]}, ("undone", True, None)),
+    ],
+)
+def test_what_came_of_a_reclaim(situation, expected):
+    assert follow(**situation) == expected

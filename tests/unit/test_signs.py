@@ -1,0 +1,119 @@
+import asyncio
+
+import msgspec
+import pytest
+
+from bailiff.kube.objects import Unstructured
+from bailiff.times import format_instant
+from bailiffctl.sandbox.gpus import SimulatedNode
+from reaper.signs import kubeflow
+from reaper.signs.cpu import CpuSource
+from reaper.signs.life import Life, Sign
+from reaper.signs.metrics_api import MetricsApi
+from tests.support.rig import Rig
+from tests.support.timeline import HOUR, START, Timeline
+
+METRICS = "/apis/metrics.k8s.io/v1beta1"
+DOUBT = Life(doubt="no answer")
+
+
+def minutes_to_reclaim(life, idle="", hours=5):
+    """Without signs, 75: the grace, and then the timeout. `life` is given the minute and the time."""
+    line = Timeline(SimulatedNode("n", cards=1), f"idle: {{mode: enforce, {idle}}}").add("p")
+    line.life = lambda: life((line.now - START) / 60, line.now)
+    line.run(hours * HOUR)
+    assert "p" not in line.reclaimed or line.reclaimed["p"] - line.warned["p"] >= 15 * 60
+    return (line.reclaimed["p"] - START) // 60 if "p" in line.reclaimed else None
+
+
+@pytest.mark.parametrize(
+    ("life", "idle", "expected"),
+    [
+        (lambda minute, now: Life(Sign(now, "x")) if minute <= 100 else Life(), "", 160),
+        (lambda minute, now: Life(Sign(now, "x")) if minute == 70 else Life(), "", 130),  # while it is warned
+        (lambda minute, now: Life(Sign(now, "x")), "", None),
+        (lambda minute, now: Life(Sign(now, "x")), "hardTimeout: 3h", 195),
+        (lambda minute, now: Life(Sign(now, "x")), "maxTimeout: 2h", 135),
+        (lambda minute, now: Life(Sign(now, "x")), "hardTimeout: 10m", 75),
+        (lambda minute, now: Life(Sign(now, "x")), "maxTimeout: never", None),
+        (lambda minute, now: Life(Sign(START - 9000, "x")), "", 75),
+        (lambda minute, now: Life(Sign(now + 1e9, "x")) if minute <= 100 else Life(), "", 160),
+        (lambda minute, now: DOUBT, "hardTimeout: 3h", 195),
+        (lambda minute, now: DOUBT if 30 < minute <= 32 else Life(), "", 77),
+        (lambda minute, now: DOUBT if 30 < minute <= 40 else Life(), "", 100),
+        (lambda minute, now: DOUBT if 74 < minute <= 76 else Life(), "", 77),
+    ],
+)
+def test_signs_and_doubts_only_postpone_and_only_up_to_the_hard_timeout(life, idle, expected):
+    assert minutes_to_reclaim(life, idle) == expected
+
+
+def item(name="p", cpu=("1000000n",), age=10, window="15.02s"):
+    containers = [{"name": ("main", "side")[n], "usage": {"cpu": cores}} for n, cores in enumerate(cpu)]
+    at = format_instant(START - age)
+    return {"metadata": {"name": name}, "timestamp": at, "window": window, "containers": containers}
+
+
+def survey(rig, *items):
+    rig.kube.documents |= {METRICS: {}, f"{METRICS}/namespaces/ml/pods": {"metadata": {}, "items": items}}
+    return asyncio.run(CpuSource(rig.kube, [MetricsApi(rig.kube)]).read(rig.workloads(), rig.policy, START))
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [
+        ([item()], "quiet"),
+        ([item(cpu=["0"])], "quiet"),
+        ([item(cpu=["250m"])], "quiet"),
+        ([item(cpu=["250001u"])], "alive"),
+        ([item(cpu=["150m", "150000000n"])], "alive"),
+        ([item(cpu=["4"], window="1m0s")], "alive"),
+        ([item(), item("another", ["4"])], "quiet"),
+        ([], "unknown"),
+        ([item(cpu=[])], "unknown"),
+        ([item(cpu=["NaN"])], "unknown"),
+        ([item(age=600)], "unknown"),
+        ([item(window="2h")], "unknown"),  # from before the container started
+    ],
+)
+def test_what_the_metrics_api_says_of_a_pod(monkeypatch, items, expected):
+    life = survey(Rig(monkeypatch).add("p"), *items).lives["p"]
+    assert ("alive" if life.sign else "unknown" if life.doubt else "quiet") == expected
+
+
+def test_a_pod_without_gpus_counts_if_it_would_go_too(monkeypatch):
+    group = {"skypilot-cluster-name": "a"}
+    rig = Rig(monkeypatch).add("p", labels=group).add("head", {}, labels=group).add("other", {})
+    (life,) = survey(rig, item(), item("head", ["2"]), item("other", ["9"])).lives.values()
+    assert life == Life(Sign(START, "pod head used 2 CPU cores"))
+
+
+def test_a_source_that_is_absent_is_ignored_and_one_that_fails_is_not(monkeypatch):
+    rig = Rig(monkeypatch).add("p")
+    source = CpuSource(rig.kube, [MetricsApi(rig.kube)])
+    absent = asyncio.run(source.read(rig.workloads(), rig.policy, START))
+    assert (absent.lives, absent.standings[0].present) == ({}, False)
+    rig.kube.documents[METRICS] = {}
+    assert "it answers 404" in asyncio.run(source.read(rig.workloads(), rig.policy, START)).lives["p"].doubt
+
+
+def notebook(active, checked):
+    annotations = {kubeflow.LAST_ACTIVITY: active, kubeflow.LAST_CHECK: format_instant(checked)}
+    return {"metadata": {"annotations": annotations}}
+
+
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        ({}, None),
+        (notebook(format_instant(START - 500), START - 60), (START - 500, False)),
+        (notebook(format_instant(START - 9000), START - 9000), (START - 9000, True)),
+        (notebook("yesterday", START), (None, True)),
+        ({"status": {"activity": {"lastActivity": 0, "lastUpdate": 0}}}, None),
+        ({"status": {"activity": {"lastActivity": 1000 * START, "lastUpdate": 1000 * START}}}, (START, False)),
+        ({"status": {"activity": {"lastActivity": "x", "lastUpdate": 1}}}, (None, True)),
+    ],
+)
+def test_what_kubeflow_says_of_a_notebook(document, expected):
+    life = kubeflow.life_of(msgspec.convert(document, Unstructured), 180, START)
+    assert (life and (life.sign and life.sign.at, bool(life.doubt))) == expected
