@@ -70,7 +70,7 @@ class ReclaimQueue:
     ) -> set[str]:
         # One that has had its last call goes first, or each sweep would give another for the same waiting pod.
         candidates = sorted(
-            {w.uid: w for w in renewed + due if w.only_if_contended}.values(),
+            {w.uid: w for w in renewed + due if w.only_if_contended and not verdicts[w.uid].waived}.values(),
             key=lambda w: (not w.enforced, not self._states[w.uid].renewed, verdicts[w.uid].idle_since or 0),
         )
         unneeded = {workload.uid for workload in candidates}

@@ -34,6 +34,7 @@ class Reason(StrEnum):
 
     WARNED = "Warned"
     WOULD_WARN = "WouldWarn"
+    NOT_TOLD = "NotTold"  # the warning has yet to be accepted by a receiver
 
     # What holds a reclaim back after its deadline.
     NOT_CONTENDED = "NotContended"

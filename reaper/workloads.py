@@ -1,12 +1,14 @@
 """Groups holders into workloads, and works out the terms that the policy gives each."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from bailiff import names
 from bailiff.kube.objects import Meta, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
 from bailiff.policy.model import Idle, Policy, Subject
+from bailiff.times import parse_instant
 from reaper.holders import Holder
 from reaper.owners.chain import Chain, Link, workload_of
 from reaper.owners.groups import Group, groups_of
@@ -65,6 +67,19 @@ class Workload(NamedTuple):
     @property
     def only_if_contended(self) -> bool:
         return any(member.idle.reclaim_when == "contended" for member in self.members)
+
+    @property
+    def requires_notice(self) -> bool:
+        return self.enforced and any(member.idle.require_notice for member in self.members)
+
+    @property
+    def release_asked_at(self) -> float:
+        """When somebody last said "free it now", or 0."""
+        metas = [member.chain[0].item.metadata for member in self.members] if self.group else [self.meta]
+        with suppress(ValueError):
+            texts = (meta.annotations.get(names.RELEASE_ASKED) for meta in metas)
+            return max(map(parse_instant, filter(None, texts)), default=0)
+        return 0
 
     @property
     def respects_budgets(self) -> bool:

@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from bailiff import names
 from bailiff.kube.selectors import has_labels
-from bailiff.times import HOUR, MINUTE
+from bailiff.times import DAY, HOUR, MINUTE
 
 # The title names how the text is read; see `_SCALARS` in parse.py.
 Duration = Annotated[float, Meta(title="duration")]
@@ -18,6 +18,7 @@ Timeout = Annotated[float, Meta(title="timeout")]  # a period, or "never"
 Mebibytes = Annotated[int, Meta(title="memory")]
 Cores = Annotated[float, Meta(title="cores")]
 MetadataKey = Annotated[str, Meta(title="key")]  # of a label or an annotation
+Zone = Annotated[str, Meta(title="zone")]
 Url = Annotated[str, Meta(title="url")]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -57,6 +58,8 @@ class Idle(Section, frozen=True):
     cpu_cores: Cores | None = 0.25
     last_call: Period = 2 * MINUTE
     thresholds: Thresholds | None = None  # None stands for the telemetry's, from which the parser fills in the rest
+    require_notice: bool = False
+    restore_when: Literal["asked", "available"] = "asked"
 
 
 class Requests(Section, frozen=True):
@@ -221,14 +224,44 @@ class CustomOwner(Section, frozen=True):
     makes: tuple[str, ...] = ("Pod",)
 
 
-NoticeKind = Literal["warning", "withdrawal", "reclaim"]
+NoticeKind = Literal["warning", "withdrawal", "reclaim", "restore", "finding", "digest"]
 
 
 class Receiver(Section, frozen=True):
-    url_key: str  # a key of the credentials Secret
-    format: Literal["slack", "json"] = "json"
+    url_key: str = ""  # a key of the credentials Secret; slack-dm has a token_key instead
+    format: Literal["slack", "json", "email", "slack-dm", "apprise"] = "json"
     namespaces: tuple[str, ...] = ("*",)
     events: tuple[NoticeKind, ...] = ("warning", "withdrawal", "reclaim")
+    token_key: str = ""
+    sender: str = field(default="", name="from")
+    links: bool = False  # whether a shared receiver gets the portal's link
+
+
+class Hub(Section, frozen=True):
+    namespace: str  # of its users' pods; globs are allowed
+    url: Url  # of its API
+    token_key: str
+
+
+class Contacts(Section, frozen=True):
+    domains: tuple[str, ...] = ()  # mail goes only to these; the first completes a bare user name
+    fallback: tuple[str, ...] = ()
+    rehearsal: str | None = None
+
+
+class Portal(Section, frozen=True):
+    url: Url | None = None
+
+
+class Accounts(Section, frozen=True):
+    team_label: MetadataKey | None = None
+    prices: dict[str, NonNegative] = {}  # per GPU-hour, by any part of the model, or "*"
+    currency: str = "USD"
+    retention: Period = 400 * DAY
+
+
+class Findings(Section, frozen=True):
+    after: Period = 2 * HOUR
 
 
 class Policy(Section, frozen=True):
@@ -250,6 +283,12 @@ class Policy(Section, frozen=True):
         "skypilot-cluster-name",
         "skypilot-cluster",  # its earlier name
     )
+    time_zone: Zone = "UTC"
+    jupyterhub: tuple[Hub, ...] = ()
+    contacts: Contacts = Contacts()
+    portal: Portal = Portal()
+    accounts: Accounts = Accounts()
+    findings: Findings = Findings()
 
     def profile_for(self, subject: Subject) -> Profile:
         """The first profile that matches, or the top-level settings under the name `default`."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 import yaml
@@ -199,6 +200,14 @@ def _metadata_key(text: str) -> str:
     raise ValueError(f"{quoted(text)} is not the key of a label or an annotation: use the key alone, such as {example}")
 
 
+def _zone(text: str) -> str:
+    try:
+        return ZoneInfo(text).key
+    except (KeyError, ValueError, OSError):
+        hint = _nearest(text, available_timezones()) or "use an IANA name, such as Europe/Berlin"
+        raise ValueError(f"{quoted(text)} is not a time zone: {hint}") from None
+
+
 def parse_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.username or parts.password:
@@ -215,5 +224,6 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "memory": _mebibytes,
     "url": parse_url,
     "cores": _cores,
+    "zone": _zone,
     "key": _metadata_key,
 }

@@ -19,6 +19,7 @@ class Swept(NamedTuple):
     life: Life = Life()
     hold: Obstacle | None = None  # forbids even a warning
     keep_until: float = 0
+    promised: float | None = None  # the deadline in the last warning that a receiver has accepted, if it still stands
 
 
 @dataclass(frozen=True)

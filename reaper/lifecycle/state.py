@@ -50,6 +50,7 @@ class Verdict(NamedTuple):
     sign: Sign | None = None  # the last sign of life since its GPUs went idle
     calm_since: float | None = None  # where signs of life have moved its clock to; NEVER while they go on
     last_call: bool = False  # the warning to give is the short one
+    waived: bool = False  # its owner has asked for the reclaim
 
 
 class WorkloadState(NamedTuple):

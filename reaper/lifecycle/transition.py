@@ -89,6 +89,15 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
     verdict = _resting(state, found, timeout, now)
     if obstacle := workload.method if isinstance(workload.method, Obstacle) else found.hold:
         return _without_notice(state, _held_by(obstacle, verdict, Step.NONE))
+    # "Free it now" is about the idleness in which it was said. Any work or sign of life since then makes it void.
+    asked_at = workload.release_asked_at
+    if max(state.worked_at, state.calm_since) < asked_at <= now and found.keep_until <= now:
+        ready = through is not None and through >= asked_at and now - through <= freshness(settings)
+        verdict = _warning(verdict, workload, asked_at)._replace(waived=True)
+        step = Step.RECLAIM if ready and not found.life.doubt else Step.NONE
+        if held and held.reason is not Reason.NOT_CONTENDED:
+            return state._replace(verdict=_held_by(held, verdict, step))
+        return state._replace(verdict=verdict._replace(step=step), held=None)
     if timeout == NEVER:
         return _without_notice(state, verdict._replace(reason=Reason.NO_TIMEOUT, detail="its timeout is never"))
 
@@ -109,8 +118,12 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
     postponed_by = settings.max_gap if found.keep_until <= notice.deadline else 0
     if since > notice.deadline - period or (due > notice.deadline and due - period > now + postponed_by):
         return _without_notice(state, verdict)
-    deadline = max(due, notice.deadline)
-    if held and held.reason not in (Reason.NOT_CONTENDED, Reason.WOULD_RECLAIM) and now > notice.deadline + period:
+    if workload.requires_notice and found.promised is None:
+        untold = Obstacle(Reason.NOT_TOLD, "no receiver has accepted the warning yet")
+        return state._replace(verdict=_held_by(untold, verdict._replace(deadline=notice.deadline), Step.NONE))
+    promised = max(notice.deadline, found.promised or 0)
+    deadline = max(due, promised)
+    if held and held.reason not in (Reason.NOT_CONTENDED, Reason.WOULD_RECLAIM) and now > promised + period:
         return _without_notice(state, _held_by(held, verdict._replace(deadline=None), Step.NONE))._replace(held=held)
     if not held and now > deadline + period + settings.max_gap:  # it never got to the gate
         return _without_notice(state, verdict._replace(reason=Reason.IDLE, detail="", deadline=now + period))

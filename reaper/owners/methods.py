@@ -15,12 +15,12 @@ _GROUP_LABELS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group
 
 
 class Method(NamedTuple):
-    verb: Literal["release", "evict", "delete", "end"]
+    verb: Literal["release", "evict", "delete", "end", "stop"]  # a JupyterHub server is stopped, by its Hub
     outcome: str  # "It will be ..."
 
     @property
     def reversible(self) -> bool:
-        return self.verb == "release"
+        return self.verb in ("release", "stop")
 
 
 class Obstacle(NamedTuple):

@@ -1,0 +1,1 @@
+"""Finding the person behind a workload, and telling them."""

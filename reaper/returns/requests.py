@@ -1,0 +1,39 @@
+"""The ConfigMap in which the portal asks for restores. A reclaimed workload has no pods, so no watch would show one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from bailiff.kube.objects import Partial
+from bailiff.times import HOUR
+
+VERSION = 1
+VALID_FOR = HOUR
+
+
+class RestoreRequest(Partial, frozen=True):
+    """Stored under its workload's UID."""
+
+    version: int
+    at: float
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    reclaimed_at: float  # it asks to undo this reclaim, and no later one
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def requests_in(data: Mapping[str, str], now: float) -> dict[str, RestoreRequest]:
+    """Those that are still valid, by key."""
+    found = {}
+    for key, text in data.items():
+        with suppress(ValueError, RecursionError):
+            request = msgspec.json.decode(text, type=RestoreRequest)
+            if request.version == VERSION and abs(now - request.at) < VALID_FOR:
+                found[key] = request
+    return found
