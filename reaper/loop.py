@@ -29,11 +29,11 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
     stop = stop_signal()
     inventory, lease = Inventory(kube), Lease(kube, names.REAPER, lease_duration)
     turned_at = time.monotonic()
+    sweeper: Sweeper | None = None
 
     async def loop(session: aiohttp.ClientSession) -> NoReturn:
-        nonlocal turned_at
+        nonlocal turned_at, sweeper
         notifier = Notifier(session, inventory.credentials)
-        sweeper: Sweeper | None = None
         while True:
             turned_at = time.monotonic()
             inventory.policy.changed.clear()
@@ -67,4 +67,6 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
         serve_probes(host, metrics_port, ready=lambda: inventory.in_sync, healthy=healthy),
     ):
         await until_first_ends(loop(session), inventory.run(), lease.run(), stop.wait())
+        if sweeper:
+            await sweeper.close()
         await lease.release()

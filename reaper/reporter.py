@@ -52,6 +52,13 @@ class Reporter:
         self._kube, self._notifier, self._ledger = kube, notifier, ledger
         self._remarks: dict[tuple[str, str], str] = {}
 
+    async def take_over(self, leader: str, workloads: list[Workload], policy: Policy) -> None:
+        """For a new leader, once the lifecycles have been inherited."""
+
+    def promised(self, workload: Workload) -> float | None:
+        """The deadline in the last warning that a receiver has accepted, if that warning still stands."""
+        return None
+
     async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
         """Returns whether every condition that claims more idleness than there is has been corrected."""
         now, urgent, other = time.time(), [], []

@@ -16,7 +16,7 @@ from bailiff.kube.objects import Meta
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant
 from reaper import mass_idle, metrics, summary, wording
-from reaper.evidence.clock import freshness
+from reaper.accounts.bookkeeper import Bookkeeper, Sweep
 from reaper.evidence.ledger import Ledger
 from reaper.followup import FollowUp, name_of
 from reaper.gate import Gate
@@ -55,8 +55,9 @@ class Sweeper:
         self._follow_up = FollowUp(kube, self._store)
         gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
         self._queue = ReclaimQueue(gate, inventory)
+        self._books = Bookkeeper(kube, inventory, self._ledger, self._store, self._reporter)
         self._sweeps = 0
-        self._swept_at: float | None = None
+        self._taken_over = False
 
     @property
     def clock_jumped(self) -> bool:
@@ -69,16 +70,22 @@ class Sweeper:
     def _may_act(self) -> bool:
         return self._lease.held and not self.outlived and self._inventory.in_sync
 
+    async def close(self) -> None:
+        if self._taken_over and self._lease.held and not self.outlived:
+            await self._books.close()
+
     async def sweep(self) -> None:
         """Raises ApiError."""
         policy, ledger, reporter = self._inventory.policy.current, self._ledger, self._reporter
         workloads = await self._inventory.workloads(policy)
-        if self._swept_at is None:
+        if not self._taken_over:
             # Without the state, a hold or a spent budget may have been lost, so every clock starts again.
             last_sweep = self._lease.note if await self._store.load(self._lease.identity) else ""
             take_over(workloads, last_sweep, ledger, reporter, policy.telemetry, time.time())
             recall_work(workloads, summary.decode_summary(self._store.found), ledger, time.time())
-            self._swept_at = time.time()
+            await reporter.take_over(self._lease.identity, workloads, policy)
+            await self._books.take_over(self._lease.identity, time.time())
+            self._taken_over = True
         else:
             await self._store.refresh()
         pods = {member.holder.uid: member.holder for workload in workloads for member in workload.members}
@@ -120,9 +127,8 @@ class Sweeper:
         await self._store.save(
             msgspec.json.encode(summary.summarize(ledger, policy.telemetry.interval, now, standings)) if due else None
         )
-        elapsed = min(max(0, now - self._swept_at), freshness(policy.telemetry))
-        metrics.count_fleet(workloads, ledger.clocks, (verdict.reason for verdict in verdicts.values()), elapsed)
-        self._sweeps, self._swept_at = self._sweeps + 1, now
+        await self._books.account(Sweep(now, policy, workloads, verdicts))
+        self._sweeps += 1
         metrics.SWEEPS.inc()
         metrics.LAST_SWEEP.set(now)
 
@@ -142,7 +148,14 @@ class Sweeper:
         def found(workload: Workload) -> Swept:
             hold = (holds.get(name_of(workload)) if holds else None) or everyone
             life = self._observer.lives.get(workload.uid, Life())
-            return Swept(self._ledger.clocks, policy.telemetry, life, hold, keep_until.follow(workload))
+            return Swept(
+                self._ledger.clocks,
+                policy.telemetry,
+                life,
+                hold,
+                keep_until.follow(workload),
+                self._reporter.promised(workload),
+            )
 
         return found
 

@@ -1,0 +1,1 @@
+"""Accounts for every held GPU-hour."""
