@@ -100,8 +100,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: gpu-bailiff-reaper, namespace: gpu-bailiff}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-policy], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-state], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-policy, gpu-bailiff-requests], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-state, gpu-bailiff-notices], verbs: [get, patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-credentials], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpu-bailiff-reaper], verbs: [get, patch]}
@@ -514,11 +514,12 @@ spec:
       - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
       - {operations: [UPDATE], apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects]}
   validations:
-    - message: the reaper may create only its state, its Lease and commands that abort a Volcano Job
+    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort a Volcano Job
       expression: |-
         request.operation != 'CREATE'
         || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
-          : request.name == (variables.resource == '/configmaps' ? 'gpu-bailiff-state' : 'gpu-bailiff-reaper'))
+          : variables.resource != '/configmaps' ? request.name == 'gpu-bailiff-reaper'
+          : request.name in ['gpu-bailiff-state', 'gpu-bailiff-notices'] || request.name.startsWith('gpu-bailiff-ledger-'))
     - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
       expression: |-
         variables.resource != '/pods' || (

@@ -13,11 +13,12 @@
       {{- end }}
       {{- end }}
   validations:
-    - message: the reaper may create only its state, its Lease and commands that abort a Volcano Job
+    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort a Volcano Job
       expression: |-
         request.operation != 'CREATE'
         || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
-          : request.name == (variables.resource == '/configmaps' ? 'gpu-bailiff-state' : 'gpu-bailiff-reaper'))
+          : variables.resource != '/configmaps' ? request.name == 'gpu-bailiff-reaper'
+          : request.name in ['gpu-bailiff-state', 'gpu-bailiff-notices'] || request.name.startsWith('gpu-bailiff-ledger-'))
     - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
       expression: |-
         variables.resource != '/pods' || (
