@@ -56,14 +56,21 @@ rules:
   - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [get, list, watch, patch]}
   - {apiGroups: [kubeflow.org], resources: [workspaces], verbs: [get, list, watch, patch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [kubeflow.org], resources: [trials, experiments], verbs: [get, list, watch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch, patch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch, patch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch, patch]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch, patch]}
-  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch, patch]}
+  - {apiGroups: [ray.io], resources: [raycronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices, llminferenceservices], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps.nvidia.com], resources: [nimservices], verbs: [get, list, watch, patch]}
   - {apiGroups: [serving.knative.dev], resources: [services, configurations, revisions], verbs: [get, list, watch]}
   - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get, list, watch, patch]}
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [cronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [flow.volcano.sh], resources: [jobflows], verbs: [get, list, watch]}
+  - {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, patch]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, patch]}
 ---
@@ -493,6 +500,27 @@ spec:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
     - {name: resource, expression: "request.resource.group + '/' + request.resource.resource"}
+    - {name: managers, expression: "variables.new.metadata.?managedFields.orValue([])"}
+    - name: annotations
+      expression: |-
+        [variables.old.?metadata.?annotations.orValue({})].map(was, [variables.new.?metadata.?annotations.orValue({})].map(now,
+          was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
+            || variables.managers.exists(m, m.?fieldsV1[?'f:metadata'][?'f:annotations'][?('f:' + k)].hasValue()))))[0])[0]
+    - name: labels
+      expression: |-
+        [variables.old.?metadata.?labels.orValue({})].map(was, [variables.new.?metadata.?labels.orValue({})].map(now,
+          was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
+            || variables.managers.exists(m, m.?fieldsV1[?'f:metadata'][?'f:labels'][?('f:' + k)].hasValue()))))[0])[0]
+    - name: podAnnotations
+      expression: |-
+        [variables.old.?spec.?template.?metadata.?annotations.orValue({})].map(was, [variables.new.?spec.?template.?metadata.?annotations.orValue({})].map(now,
+          was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
+            || variables.managers.exists(m, m.?fieldsV1[?'f:spec'][?'f:template'][?'f:metadata'][?'f:annotations'][?('f:' + k)].hasValue()))))[0])[0]
+    - name: podLabels
+      expression: |-
+        [variables.old.?spec.?template.?metadata.?labels.orValue({})].map(was, [variables.new.?spec.?template.?metadata.?labels.orValue({})].map(now,
+          was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
+            || variables.managers.exists(m, m.?fieldsV1[?'f:spec'][?'f:template'][?'f:metadata'][?'f:labels'][?('f:' + k)].hasValue()))))[0])[0]
   matchConstraints:
     resourceRules:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
@@ -504,11 +532,13 @@ spec:
       - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [notebooks]}
       - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [workspaces]}
       - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]}
+      - {operations: [UPDATE], apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], resources: [sparkapplications]}
       - {operations: [UPDATE], apiGroups: [trainer.kubeflow.org], apiVersions: ["*"], resources: [trainjobs]}
       - {operations: [UPDATE], apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], resources: [jobsets]}
       - {operations: [UPDATE], apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], resources: [leaderworkersets]}
       - {operations: [UPDATE], apiGroups: [ray.io], apiVersions: ["*"], resources: [rayclusters, rayjobs, rayservices]}
-      - {operations: [UPDATE], apiGroups: [serving.kserve.io], apiVersions: ["*"], resources: [inferenceservices]}
+      - {operations: [UPDATE], apiGroups: [serving.kserve.io], apiVersions: ["*"], resources: [inferenceservices, llminferenceservices]}
+      - {operations: [UPDATE], apiGroups: [apps.nvidia.com], apiVersions: ["*"], resources: [nimservices]}
       - {operations: [UPDATE], apiGroups: [argoproj.io], apiVersions: ["*"], resources: [rollouts]}
       - {operations: [UPDATE], apiGroups: [batch.volcano.sh], apiVersions: ["*"], resources: [jobs]}
       - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
@@ -535,98 +565,115 @@ spec:
     - message: "the reaper may change only /spec/replicas and its own annotation"
       expression: |-
         !(request.resource.group == 'apps' && request.resource.resource in ["deployments","replicasets","statefulsets"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
-        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && size(variables.podLabels) == 0 && size(variables.podAnnotations) == 0
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas","template"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas","template"] || k in variables.new[?"spec"].orValue({}))
+        && variables.new[?"spec"][?"template"].orValue({}).all(k, k in ["metadata"] || (k in variables.old[?"spec"][?"template"].orValue({}) && variables.new[?"spec"][?"template"].orValue({})[k] == variables.old[?"spec"][?"template"].orValue({})[k])) && variables.old[?"spec"][?"template"].orValue({}).all(k, k in ["metadata"] || k in variables.new[?"spec"][?"template"].orValue({}))
+        && variables.new[?"spec"][?"template"][?"metadata"].orValue({}).all(k, k in ["labels","annotations"] || (k in variables.old[?"spec"][?"template"][?"metadata"].orValue({}) && variables.new[?"spec"][?"template"][?"metadata"].orValue({})[k] == variables.old[?"spec"][?"template"][?"metadata"].orValue({})[k])) && variables.old[?"spec"][?"template"][?"metadata"].orValue({}).all(k, k in ["labels","annotations"] || k in variables.new[?"spec"][?"template"][?"metadata"].orValue({})))
     - message: "the reaper may change only /spec/suspend, /spec/activeDeadlineSeconds and its own annotation"
       expression: |-
         !(request.resource.group == 'batch' && request.resource.resource in ["jobs"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["suspend","activeDeadlineSeconds"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend","activeDeadlineSeconds"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /metadata/annotations/kubeflow-resource-stopped and its own annotation"
       expression: |-
         !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["notebooks"]) || (
-        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["kubeflow-resource-stopped","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["kubeflow-resource-stopped","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed","kubeflow-resource-stopped"])
+        && variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({})))
     - message: "the reaper may change only /spec/paused and its own annotation"
       expression: |-
         !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["workspaces"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["paused"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["paused"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /spec/runPolicy/suspend and its own annotation"
       expression: |-
         !(request.resource.group == 'kubeflow.org' && request.resource.resource in ["pytorchjobs","tfjobs","xgboostjobs","paddlejobs","jaxjobs","mpijobs"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["runPolicy"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["runPolicy"] || k in variables.new[?"spec"].orValue({}))
         && variables.new[?"spec"][?"runPolicy"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"][?"runPolicy"].orValue({}) && variables.new[?"spec"][?"runPolicy"].orValue({})[k] == variables.old[?"spec"][?"runPolicy"].orValue({})[k])) && variables.old[?"spec"][?"runPolicy"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"][?"runPolicy"].orValue({})))
     - message: "the reaper may change only /spec/suspend and its own annotation"
       expression: |-
+        !(request.resource.group == 'sparkoperator.k8s.io' && request.resource.resource in ["sparkapplications"]) || (
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
+    - message: "the reaper may change only /spec/suspend and its own annotation"
+      expression: |-
         !(request.resource.group == 'trainer.kubeflow.org' && request.resource.resource in ["trainjobs"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /spec/suspend and its own annotation"
       expression: |-
         !(request.resource.group == 'jobset.x-k8s.io' && request.resource.resource in ["jobsets"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /spec/replicas and its own annotation"
       expression: |-
         !(request.resource.group == 'leaderworkerset.x-k8s.io' && request.resource.resource in ["leaderworkersets"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /spec/suspend and its own annotation"
       expression: |-
         !(request.resource.group == 'ray.io' && request.resource.resource in ["rayclusters","rayjobs","rayservices"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["suspend"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["suspend"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /metadata/annotations/serving.kserve.io~1stop and its own annotation"
       expression: |-
-        !(request.resource.group == 'serving.kserve.io' && request.resource.resource in ["inferenceservices"]) || (
-        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["serving.kserve.io/stop","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["serving.kserve.io/stop","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+        !(request.resource.group == 'serving.kserve.io' && request.resource.resource in ["inferenceservices","llminferenceservices"]) || (
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed","serving.kserve.io/stop"])
+        && variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({})))
+    - message: "the reaper may change only /spec/replicas and its own annotation"
+      expression: |-
+        !(request.resource.group == 'apps.nvidia.com' && request.resource.resource in ["nimservices"]) || (
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
+        && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /spec/replicas and its own annotation"
       expression: |-
         !(request.resource.group == 'argoproj.io' && request.resource.resource in ["rollouts"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["replicas"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["replicas"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /metadata/annotations/gpu-bailiff~1reclaimed and its own annotation"
       expression: |-
         !(request.resource.group == 'batch.volcano.sh' && request.resource.resource in ["jobs"]) || (
-        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({})))
     - message: "the reaper may change only /spec/active and its own annotation"
       expression: |-
         !(request.resource.group == 'kueue.x-k8s.io' && request.resource.resource in ["workloads"]) || (
-        variables.new.all(k, k in ["spec","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["spec","metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({}))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed"])
+        && variables.new.all(k, k in ["metadata","spec"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata","spec"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"spec"].orValue({}).all(k, k in ["active"] || (k in variables.old[?"spec"].orValue({}) && variables.new[?"spec"].orValue({})[k] == variables.old[?"spec"].orValue({})[k])) && variables.old[?"spec"].orValue({}).all(k, k in ["active"] || k in variables.new[?"spec"].orValue({})))
     - message: "the reaper may change only /metadata/annotations/autoscaling.keda.sh~1paused-replicas and its own annotation"
       expression: |-
         !(request.resource.group == 'keda.sh' && request.resource.resource in ["scaledobjects"]) || (
-        variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
-        && variables.new[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
-        && variables.new[?"metadata"][?"annotations"].orValue({}).all(k, k in ["autoscaling.keda.sh/paused-replicas","gpu-bailiff/reclaimed"] || (k in variables.old[?"metadata"][?"annotations"].orValue({}) && variables.new[?"metadata"][?"annotations"].orValue({})[k] == variables.old[?"metadata"][?"annotations"].orValue({})[k])) && variables.old[?"metadata"][?"annotations"].orValue({}).all(k, k in ["autoscaling.keda.sh/paused-replicas","gpu-bailiff/reclaimed"] || k in variables.new[?"metadata"][?"annotations"].orValue({})))
+        size(variables.labels) == 0 && variables.annotations.all(k, k in ["gpu-bailiff/reclaimed","autoscaling.keda.sh/paused-replicas"])
+        && variables.new.all(k, k in ["metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["metadata"] || k in variables.new)
+        && variables.new[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["labels","annotations","managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({})))
 ---
 # Source: gpu-bailiff/templates/confine.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bailiff import names
+from bailiff.dry_runs import ASSUME_KINDS
 from bailiff.kube.objects import Json
 from bailiff.policy.model import Profile, Requests, Subject
 from bailiff.rule_ids import DEFAULT_MODES
-from webhook import stamping
+from webhook import lineage, stamping
 from webhook.facts import Cluster, Finding, PodFacts, asks_for_gpus, concerns_gpus
 from webhook.objects import Reviewed, Template, Workload, template_of
 from webhook.patch import annotations_patch, template_patch
@@ -23,15 +24,6 @@ from webhook.translation.fields import annotate
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTROLLER_MANAGER = "system:kube-controller-manager"
 _CONTROLLER_ACCOUNTS = "system:serviceaccount:kube-system:"
-# A pod names only its direct owner. These labels give away the kind above that, for profiles that match on kinds.
-_KIND_BY_LABEL = {
-    "pod-template-hash": "Deployment",
-    "rollouts-pod-template-hash": "Rollout",
-    "notebook-name": "Notebook",
-    "jobset.sigs.k8s.io/jobset-name": "JobSet",
-    "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
-    "serving.kserve.io/inferenceservice": "InferenceService",
-}
 
 
 class Submission(NamedTuple):
@@ -40,6 +32,7 @@ class Submission(NamedTuple):
     new: Reviewed
     old: Reviewed | None = None  # on UPDATE
     username: str = ""
+    dry_run: bool = False
 
 
 class Decision(Struct, frozen=True):
@@ -51,7 +44,7 @@ class Decision(Struct, frozen=True):
 
 
 def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
-    kind, namespace, new, old, username = submission
+    kind, namespace, new, old, username, _ = submission
     pointer, template = template_of(new)
     controlled = new.metadata.controller is not None
     # A Deployment makes ReplicaSets without end if their template differs from its own.
@@ -111,11 +104,11 @@ def admit(submission: Submission, cluster: Cluster, now: float) -> Decision:
 
 def _findings(submission: Submission, pod: Template, profile: Profile, cluster: Cluster, now: float) -> list[Finding]:
     """On UPDATE only the new ones, so that what is already stored can always be scaled, labelled and deleted."""
-    kind, namespace, new, old, username = submission
+    kind, namespace, new, old, username, _ = submission
     created_pod = kind == "Pod" and not old
     by_controller = new.metadata.controller is not None and (created_pod or _is_controller(username))
     daemon = kind == "DaemonSet" or username == _CONTROLLER_ACCOUNTS + "daemon-set-controller"
-    daemon = daemon or (username == _CONTROLLER_MANAGER and _kinds(submission)[0] == "DaemonSet")
+    daemon = daemon or (username == _CONTROLLER_MANAGER and lineage.known(kind, new.metadata)[0] == "DaemonSet")
 
     def find(reviewed: Reviewed, template: Template) -> list[Finding]:
         found: list[Finding] = []
@@ -155,7 +148,7 @@ def _grade(findings: list[Finding], requests: Requests) -> tuple[list[Finding], 
 
 
 def _translate(submission: Submission, profile: Profile, cluster: Cluster) -> Translation:
-    kind, _, new, old, _ = submission
+    kind, new, old = submission.kind, submission.new, submission.old
     applied = None
     text = new.metadata.annotations.get(_LAST_APPLIED)
     if old and text and text != old.metadata.annotations.get(_LAST_APPLIED):
@@ -166,20 +159,26 @@ def _translate(submission: Submission, profile: Profile, cluster: Cluster) -> Tr
 
 
 def _profile(submission: Submission, cluster: Cluster) -> Profile:
+    policy, metadata = cluster.policy, submission.new.metadata
     namespace = cluster.namespaces.get(("", submission.namespace))
     labels = template_of(submission.new)[1].metadata.labels
-    kinds = _kinds(submission) if cluster.policy.profiles else ()
-    return cluster.policy.profile_for(
-        Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds)
-    )
 
+    def profile_for(*kinds: str) -> Profile:
+        return policy.profile_for(
+            Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds)
+        )
 
-def _kinds(submission: Submission) -> tuple[str, ...]:
-    metadata = submission.new.metadata
-    if (owner := metadata.controller) is None:
-        return (submission.kind,)
-    hinted = [kind for label, kind in _KIND_BY_LABEL.items() if label in metadata.labels]
-    return (owner.kind, *hinted) if submission.kind == "Pod" else (submission.kind, owner.kind, *hinted)
+    if not any(profile.match.kinds for profile in policy.profiles):
+        return profile_for()
+    if submission.dry_run and (stated := metadata.annotations.get(ASSUME_KINDS)):
+        return profile_for(*stated.split(","))
+    kinds = lineage.known(submission.kind, metadata)
+    profile = profile_for(*kinds)
+    # An override that an unseen owner's profile may allow must pass. The reaper sees the whole chain, and caps it.
+    unseen = lineage.possibly_above(kinds, policy.owners) if metadata.controller else set()
+    unseen &= {kind.lower() for other in policy.profiles for kind in other.match.kinds}
+    ceiling = max([profile.idle.max_timeout, *(profile_for(*kinds, kind).idle.max_timeout for kind in unseen)])
+    return replace(profile, idle=replace(profile.idle, max_timeout=ceiling))
 
 
 def _exempt(submission: Submission, cluster: Cluster) -> bool:

@@ -46,6 +46,7 @@ class _Request(Partial, frozen=True):
     user_info: _User = _User()
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
+    dry_run: bool | None = None
 
 
 class _Review(Partial, frozen=True):
@@ -83,7 +84,8 @@ def _decide(hook: Hook, request: _Request, cluster: Cluster, now: float) -> Deci
     if (decoder := _OBJECTS.get(kind)) is None:
         return Decision()
     old = decoder.decode(request.old_object) if request.operation == "UPDATE" else None
-    submission = Submission(kind, request.namespace, decoder.decode(request.object), old, request.user_info.username)
+    new, username = decoder.decode(request.object), request.user_info.username
+    submission = Submission(kind, request.namespace, new, old, username, bool(request.dry_run))
     return (
         admission.mutate(submission, cluster, now) if hook == "mutate" else admission.validate(submission, cluster, now)
     )

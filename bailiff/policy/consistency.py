@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from bailiff import names
-from bailiff.policy.model import Auth, Idle, Policy, Requests
+from bailiff.policy.model import Auth, CustomOwner, Idle, Policy, Requests
 from bailiff.rule_ids import DEFAULT_MODES
 from bailiff.text import quoted
 from bailiff.times import format_duration
@@ -35,12 +35,23 @@ def inconsistencies(policy: Policy) -> Iterator[Fault]:
     yield from _auth("telemetry.exporter.auth", telemetry.exporter.auth)
     yield from _auth("telemetry.prometheus.auth", telemetry.prometheus.auth)
     for index, owner in enumerate(policy.owners):
-        if not re.fullmatch(r"(/spec(/[^/]+)+|/metadata/annotations/[^/]+)", owner.field):
-            hint = "use a JSON pointer under /spec or /metadata/annotations, such as /spec/suspend"
-            yield f"owners[{index}].field", f"{quoted(owner.field)} is not allowed: {hint}"
-        if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[a-z0-9]+", owner.api_version):
-            hint = "use a custom resource's group and version, such as example.com/v1"
-            yield f"owners[{index}].apiVersion", f"{quoted(owner.api_version)} is not allowed: {hint}"
+        yield from _owner(f"owners[{index}]", owner)
+
+
+def _owner(key: str, owner: CustomOwner) -> Iterator[Fault]:
+    for name, given in (("field", bool(owner.field)), ("value", owner.value is not None)):
+        if owner.act_on == "child" and given:
+            yield f"{key}.{name}", "with actOn: child nothing is set on this kind: remove field and value, or actOn"
+        elif owner.act_on == "self" and not given:
+            yield f"{key}.{name}", "it is missing: give field and value, or say actOn: child to release what it makes"
+    if owner.field and not re.fullmatch(r"(/spec(/[^/]+)+|/metadata/annotations/[^/]+)", owner.field):
+        hint = "use a JSON pointer under /spec or /metadata/annotations, such as /spec/suspend"
+        yield f"{key}.field", f"{quoted(owner.field)} is not allowed: {hint}"
+    if owner.act_on == "child" and not owner.makes:
+        yield f"{key}.makes", "actOn: child needs the kinds of its children, such as [Job]"
+    if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[a-z0-9]+", owner.api_version):
+        hint = "use a custom resource's group and version, such as example.com/v1"
+        yield f"{key}.apiVersion", f"{quoted(owner.api_version)} is not allowed: {hint}"
 
 
 def _idle(key: str, idle: Idle) -> Iterator[Fault]:

@@ -214,14 +214,15 @@ class Safety(Section, frozen=True):
 
 
 class CustomOwner(Section, frozen=True):
-    """A further kind of workload, released by setting one field."""
+    """A further kind of workload, released by setting one field; or an owner whose children are the workloads."""
 
     api_version: str
     kind: str
     plural: str
-    field: str  # a JSON pointer, such as /spec/suspend
-    value: Annotated[bool | int | str, Meta(title="literal")]
+    field: str = ""  # a JSON pointer, such as /spec/suspend
+    value: Annotated[bool | int | str | None, Meta(title="literal")] = None
     makes: tuple[str, ...] = ("Pod",)
+    act_on: Literal["self", "child"] = "self"
 
 
 NoticeKind = Literal["warning", "withdrawal", "reclaim", "restore", "finding", "digest"]

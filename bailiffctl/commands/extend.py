@@ -1,23 +1,18 @@
 import math
 import time
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from bailiff import names
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Json
-from bailiff.times import format_instant, parse_instant
+from bailiff.times import format_instant
 from bailiffctl import options, stored
-from bailiffctl.output import print_json, say
+from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
 from reaper import wording
-from reaper.owners.chain import workload_of
-from reaper.owners.kinds import known_kinds
-from reaper.owners.lookup import LiveOwners
-from reaper.owners.release import path_of
+from reaper.owners.extend import AlreadyReclaimed, NotExtendable, extend
 
 
 def command(
@@ -30,7 +25,13 @@ def command(
 ) -> None:
     """Keep a workload's GPUs for longer, idle or not. Nothing restarts."""
     seconds = options.duration("DURATION", duration)
-    result = with_cluster(kubeconfig, context, lambda kube: _extend(kube, target, namespace, seconds))
+    try:
+        result = with_cluster(kubeconfig, context, lambda kube: _extend(kube, target, namespace, seconds))
+    except NotExtendable as error:
+        hint = (
+            f" To get it back: {wording.restore_command(error.workload)}" if isinstance(error, AlreadyReclaimed) else ""
+        )
+        fail(f"{target} cannot be extended: {error}{hint}", NEGATIVE)
     if output is options.Format.JSON:
         print_json(result)
     else:
@@ -42,13 +43,5 @@ async def _extend(kube: Kube, target: str, namespace: str | None, seconds: float
     subject = await find_subject(kube, target, namespace, policy)
     if subject.document is None:
         raise subject.missing()
-    link = subject.link
-    # The pod's own annotation would be lost with the pod, and one halfway up the chain is not read.
-    owners = LiveOwners(kube, known_kinds(policy.owners if policy else ()), subject.namespace)
-    (chain,) = await owners.chains([link])
-    link = top if (top := workload_of(chain)).kind else link
-    until = float(math.ceil(time.time() + seconds))
-    with suppress(ValueError):
-        until = max(until, parse_instant(link.item.metadata.annotations.get(names.KEEP_UNTIL, "")))
-    await kube.patch(path_of(link), {"metadata": {"annotations": {names.KEEP_UNTIL: format_instant(until)}}})
+    link, until = await extend(kube, subject.link, math.ceil(time.time() + seconds), policy)
     return {"namespace": subject.namespace, "workload": wording.reference(link), "keepUntil": format_instant(until)}

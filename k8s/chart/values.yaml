@@ -52,20 +52,29 @@ reaper:
     - group: kubeflow.org
       resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
       fields: [/spec/runPolicy/suspend]
+    - {group: kubeflow.org, resources: [trials, experiments]}
+    - {group: sparkoperator.k8s.io, resources: [sparkapplications], fields: [/spec/suspend]}
     - {group: trainer.kubeflow.org, resources: [trainjobs], fields: [/spec/suspend]}
     - {group: jobset.x-k8s.io, resources: [jobsets], fields: [/spec/suspend]}
     - {group: leaderworkerset.x-k8s.io, resources: [leaderworkersets], fields: [/spec/replicas]}
     - {group: ray.io, resources: [rayclusters, rayjobs, rayservices], fields: [/spec/suspend]}
-    - {group: serving.kserve.io, resources: [inferenceservices], fields: [/metadata/annotations/serving.kserve.io~1stop]}
+    - {group: ray.io, resources: [raycronjobs]}
+    - group: serving.kserve.io
+      resources: [inferenceservices, llminferenceservices]
+      fields: [/metadata/annotations/serving.kserve.io~1stop]
+    - {group: apps.nvidia.com, resources: [nimservices], fields: [/spec/replicas]}
     - {group: serving.knative.dev, resources: [services, configurations, revisions]}
     - {group: argoproj.io, resources: [rollouts], fields: [/spec/replicas]}
     - {group: batch.volcano.sh, resources: [jobs], fields: [/metadata/annotations/gpu-bailiff~1reclaimed]}
+    - {group: batch.volcano.sh, resources: [cronjobs]}
+    - {group: flow.volcano.sh, resources: [jobflows]}
+    - {group: keda.sh, resources: [scaledjobs]}
     - {group: kueue.x-k8s.io, resources: [workloads], fields: [/spec/active], helper: true}
     - group: keda.sh
       resources: [scaledobjects]
       fields: [/metadata/annotations/autoscaling.keda.sh~1paused-replicas]
       helper: true # paused along with a workload, and never deleted
-  # One entry like those above for each kind under `owners` in the policy.
+  # One entry like those above for each kind under `owners` in the policy; without `fields` for `actOn: child`.
   extraOwners: []
 
 # ValidatingAdmissionPolicies that confine each account to the fields that it needs.

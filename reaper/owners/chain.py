@@ -60,6 +60,13 @@ def _owns(kind: Kind, owner: Unstructured, reference: OwnerReference, child: Uns
 
 
 def workload_of(chain: Chain) -> Link:
-    """The top, except that each of a CronJob's Jobs is a workload of its own."""
-    top = chain[-1]
-    return chain[-2] if top.kind and top.item.kind == "CronJob" and chain[1:] else top
+    """The top, unless that defers to its children: each of a CronJob's Jobs is a workload of its own."""
+    return split_at_workload(chain)[0][-1]
+
+
+def split_at_workload(chain: Chain) -> tuple[Chain, Chain]:
+    """The links up to and including the workload, and the owners above it."""
+    end = len(chain)
+    while end > 1 and (kind := chain[end - 1].kind) and kind.defers(chain[end - 1].item):
+        end -= 1
+    return chain[:end], chain[end:]

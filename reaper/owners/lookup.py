@@ -12,7 +12,7 @@ from bailiff.kube.objects import OwnerReference, Unstructured
 from bailiff.kube.resources import Resource
 from bailiff.kube.watch import Cache
 from reaper.owners.chain import Chain, Link, Unavailable, chain_of
-from reaper.owners.kinds import Kind, Kinds
+from reaper.owners.kinds import Kind, Kinds, has_condition
 
 log = structlog.get_logger()
 
@@ -25,7 +25,11 @@ _SPEC_KEYS = (
     "shutdownAfterJobFinishes",
     "clusterSelector",
     "maxRetry",
+    "scale",
+    "inferencePlatform",
 )
+_STATUS_KEYS = ("retryCount", "jobDeploymentStatus", "activity")
+_ANNOTATION_PREFIXES = ("gpu-bailiff/", "notebooks.kubeflow.org/")
 
 
 class LiveOwners:
@@ -147,13 +151,18 @@ class CachedOwners:
                     yield owner
 
     def _keep(self, item: Unstructured) -> Unstructured | None:
-        if item.metadata.uid not in self._wanted:
-            return None
-        annotations = {key: value for key, value in item.metadata.annotations.items() if key.startswith("gpu-bailiff/")}
-        spec = {key: item.spec[key] for key in _SPEC_KEYS if key in item.spec}
-        spec |= {"volumeClaimTemplates": True} if item.spec.get("volumeClaimTemplates") else {}
-        status = {"retryCount": item.status["retryCount"]} if "retryCount" in item.status else {}
-        return replace(item, metadata=replace(item.metadata, annotations=annotations), spec=spec, status=status)
+        return slim_owner(item) if item.metadata.uid in self._wanted else None
+
+
+def slim_owner(item: Unstructured) -> Unstructured:
+    """Only what the table of kinds, the choice of a method and the signs of life read."""
+    annotations = {k: value for k, value in item.metadata.annotations.items() if k.startswith(_ANNOTATION_PREFIXES)}
+    spec = {key: item.spec[key] for key in _SPEC_KEYS if key in item.spec}
+    spec |= {"volumeClaimTemplates": True} if item.spec.get("volumeClaimTemplates") else {}
+    status = {key: item.status[key] for key in _STATUS_KEYS if key in item.status}
+    if ends := [{"type": end, "status": "True"} for end in ("Succeeded", "Failed") if has_condition(item, end)]:
+        status["conditions"] = ends
+    return replace(item, metadata=replace(item.metadata, annotations=annotations), spec=spec, status=status)
 
 
 def _typed(owner: Unstructured, reference: OwnerReference) -> Unstructured:

@@ -1,17 +1,17 @@
 """How a workload's GPUs would be taken back, or why they must not be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from bailiff.kube.objects import Unstructured, dig
 from reaper.holders import MIRROR
-from reaper.owners.chain import Chain, workload_of
-from reaper.owners.kinds import END, POD
+from reaper.owners.chain import Chain, split_at_workload, workload_of
+from reaper.owners.kinds import END, JOB
 from reaper.reasons import Reason
 
 # Their pods hold the real GPUs on behalf of fractions, whatever the policy's list of namespaces says.
 RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
-_GROUP_LABELS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group")
+_EITHER_WAY = ("whenScaled", "whenDeleted")
 
 
 class Method(NamedTuple):
@@ -34,9 +34,7 @@ def method_for(chains: Sequence[Chain], action: str) -> Method | Obstacle:
     top, pod = workload_of(chain), chain[0].item.metadata
     if MIRROR in pod.annotations or pod.namespace in RESERVATION_NAMESPACES:
         return Obstacle(Reason.UNSUPPORTED_OWNER, "static pods and reservation pods are never touched")
-    if top.kind is POD and all(len(each) == 1 for each in chains):
-        if any(label in pod.labels for label in _GROUP_LABELS):
-            return Obstacle(Reason.UNSAFE_RELEASE, "it is in a pod group, whose other pods may fail without it")
+    if all(workload_of(each) is each[0] for each in chains):
         return Method("evict", "evicted")
     if top.kind is None:
         return Obstacle(
@@ -44,21 +42,38 @@ def method_for(chains: Sequence[Chain], action: str) -> Method | Obstacle:
         )
     if top.kind.switch is None:
         return Obstacle(Reason.UNSUPPORTED_OWNER, f"its owner {top.name} is of a kind that is never touched")
-    for link in (link for each in chains for link in each if link.item.kind == "StatefulSet"):
-        # A parent may scale its StatefulSets or delete them.
-        causes = ["whenScaled", "whenDeleted"] if link.item.metadata.uid != top.item.metadata.uid else []
-        if _deletes_volumes(link.item, causes or ["whenDeleted" if action == "delete" else "whenScaled"]):
-            return Obstacle(Reason.UNSAFE_RELEASE, f"the retention policy of {link.name} would delete its volumes")
+    method = Method("delete", "deleted") if action == "delete" else Method("release", top.kind.switch.outcome)
+    if obstacle := volume_obstacle(chains, method):
+        return obstacle
     if action == "delete":
-        return Method("delete", "deleted")
+        return method
     if objection := top.kind.objection(top.item):
         return Obstacle(Reason.UNSAFE_RELEASE, objection)
-    if top is not chain[-1] and chain[-1].item.spec.get("concurrencyPolicy") == "Forbid":
-        return Method("end", END.outcome)  # a suspended Job would block every later run of its CronJob
-    return Method("release", top.kind.switch.outcome)
+    waiting = next(
+        (owner for owner in split_at_workload(chain)[1] if owner.kind and owner.kind.waits(owner.item)), None
+    )
+    if top.kind is JOB and (action == "fail" or waiting):
+        return Method("end", END.outcome)
+    if waiting:
+        return Obstacle(
+            Reason.UNSAFE_RELEASE, f"once {method.outcome}, it would block every later run of {waiting.name}"
+        )
+    return method
 
 
-def _deletes_volumes(stateful_set: Unstructured, causes: list[str]) -> bool:
+def volume_obstacle(chains: Iterable[Chain], method: Method) -> Obstacle | None:
+    """`chains` are those of everything that would go, with GPUs or without. One may start at a StatefulSet."""
+    for chain in chains:
+        *below, top = split_at_workload(chain)[0]
+        # A parent may scale its StatefulSets or delete them.
+        at_risk = [(link, _EITHER_WAY) for link in below]
+        for link, causes in (*at_risk, (top, ["whenDeleted" if method.verb == "delete" else "whenScaled"])):
+            if link.item.kind == "StatefulSet" and deletes_volumes(link.item, causes):
+                return Obstacle(Reason.UNSAFE_RELEASE, f"the retention policy of {link.name} would delete its volumes")
+    return None
+
+
+def deletes_volumes(stateful_set: Unstructured, causes: Sequence[str] = _EITHER_WAY) -> bool:
     spec = stateful_set.spec
     return bool(spec.get("volumeClaimTemplates")) and any(
         dig(spec, "persistentVolumeClaimRetentionPolicy", cause) == "Delete" for cause in causes

@@ -1,12 +1,14 @@
 """The `gpu-bailiff/reclaimed` annotation: when, why, and what a restore needs."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from bailiff import names
 from bailiff.kube.client import Kube
-from bailiff.kube.objects import Json, Partial, dig
+from bailiff.kube.objects import Json, Partial, Unstructured, dig
 from bailiff.kube.resources import Resource
-from reaper.owners.kinds import ABORT, Path, Switch
+from reaper.owners.kinds import ABORT, Path, Switch, has_condition
 
 VERSION = 1
 SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "scaledobjects")
@@ -40,6 +42,11 @@ class Reclaimed(Partial, frozen=True):
     before: bool | int | str | None = None
     keda: PausedScaler | None = None
     kueue: QueueEntry | None = None
+    kueue_slices: tuple[QueueEntry, ...] = ()  # further Workloads, of an elastic job that was growing
+
+    @property
+    def queue_entries(self) -> tuple[QueueEntry, ...]:
+        return (self.kueue, *self.kueue_slices) if self.kueue else ()
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -60,9 +67,18 @@ def record_on(document: Json) -> Reclaimed | None:
 
 async def still_released(kube: Kube, document: Json, record: Reclaimed) -> bool:
     """A record counts only while this holds: `kubectl rollout undo` can bring an old one back."""
+    return is_released(document, record, await deactivated(kube, document["metadata"]["namespace"], record))
+
+
+async def deactivated(kube: Kube, namespace: str, record: Reclaimed) -> list[QueueEntry]:
+    """Those of the record's Workloads that still keep the job out of its queue."""
+    found = {entry: await kube.find(entry.path(namespace), Unstructured) for entry in record.queue_entries}
+    return [e for e, w in found.items() if w and w.spec.get("active") is False and not has_condition(w, "Finished")]
+
+
+def is_released(document: Json, record: Reclaimed, inactive: Sequence[QueueEntry]) -> bool:
     if record.kueue:
-        entry = await kube.find(record.kueue.path(document["metadata"]["namespace"]), Json)
-        return dig(entry, "spec", "active") is False
+        return bool(inactive)
     if record.field == ABORT.path:
         return dig(document, *ABORT.path) in ("Aborting", "Aborted")
     return Switch(record.field, record.value, "").is_set(document)

@@ -1,9 +1,12 @@
 """Undoes a release, with the caller's own rights."""
 
+from collections.abc import Sequence
+
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, dig
 from reaper.owners import record as r
 from reaper.owners.kinds import ABORT, Kind
+from reaper.owners.release import Write
 
 
 class NotRestorable(Exception):
@@ -23,7 +26,15 @@ async def restore(kube: Kube, kind: Kind, path: str) -> r.Reclaimed:
 
 async def _restore(kube: Kube, kind: Kind, path: str) -> r.Reclaimed:
     document = await kube.get(path, Json)
-    namespace = document["metadata"]["namespace"]
+    namespace, record = document["metadata"]["namespace"], trusted_record(kind, document)
+    scaler = await kube.find(r.SCALED_OBJECTS.path(namespace, record.keda.name), Json) if record.keda else None
+    inactive = await r.deactivated(kube, namespace, record)
+    for write in plan_restore(kind, path, document, record, scaler=scaler, inactive=inactive):
+        await write.send(kube)
+    return record
+
+
+def trusted_record(kind: Kind, document: Json) -> r.Reclaimed:
     try:
         record = r.record_on(document)
     except ValueError as error:
@@ -35,29 +46,34 @@ async def _restore(kube: Kube, kind: Kind, path: str) -> r.Reclaimed:
         raise NotRestorable(f"its record names {'.'.join(record.field)}, which is not how this kind is released")
     if not kind.switch and record.field[:1] != ("spec",) and record.field[:2] != ("metadata", "annotations"):
         raise NotRestorable("its record names a field that no reclaim sets")
-
-    released = await r.still_released(kube, document, record)
-    unpaused = bool(record.keda) and await _unpause(kube, namespace, record)
-    if not released and not unpaused:
-        raise NotRestorable(f"it is no longer released; the reclaim of {record.at} has already been undone")
-    patch: Json = {}
-    if record.kueue:
-        await kube.patch(record.kueue.path(namespace), {"spec": {"active": True}})
-    elif record.field == ABORT.path:
-        await kube.create(r.COMMANDS.path(namespace), r.volcano_command(document, "ResumeJob"))
-    elif released:
-        patch = r.nested(record.field, record.before)
-    body = r.guarded(patch, document, None)
-    if unpaused or not patch:  # the write above has already set its controller to work
-        del body["metadata"]["resourceVersion"]
-    await kube.patch(path, body)
     return record
 
 
-async def _unpause(kube: Kube, namespace: str, record: r.Reclaimed) -> bool:
-    assert record.keda
-    path = r.SCALED_OBJECTS.path(namespace, record.keda.name)
-    if record.keda.before == "0" or dig(await kube.find(path, Json), *r.KEDA_PAUSE) != "0":
-        return False
-    await kube.patch(path, r.nested(r.KEDA_PAUSE, record.keda.before))
-    return True
+def plan_restore(
+    kind: Kind,
+    path: str,
+    document: Json,
+    record: r.Reclaimed,
+    *,
+    scaler: Json | None = None,
+    inactive: Sequence[r.QueueEntry] = (),
+) -> list[Write]:
+    """`scaler` is the record's ScaledObject, and `inactive` those of its Kueue Workloads that are still deactivated."""
+    namespace, released = document["metadata"]["namespace"], r.is_released(document, record, inactive)
+    writes: list[Write] = []
+    patch: Json = {}
+    if record.keda and record.keda.before != "0" and dig(scaler, *r.KEDA_PAUSE) == "0":
+        unpause = r.nested(r.KEDA_PAUSE, record.keda.before)
+        writes.append(Write("PATCH", r.SCALED_OBJECTS.path(namespace, record.keda.name), unpause))
+    elif not released:
+        raise NotRestorable(f"it is no longer released; the reclaim of {record.at} has already been undone")
+    if record.kueue:
+        writes += [Write("PATCH", entry.path(namespace), {"spec": {"active": True}}) for entry in inactive]
+    elif record.field == ABORT.path:
+        writes.append(Write("POST", r.COMMANDS.path(namespace), r.volcano_command(document, "ResumeJob")))
+    elif released:
+        patch = r.nested(record.field, kind.switch.default if kind.switch and record.before is None else record.before)
+    body = r.guarded(patch, document, None)
+    if writes:  # those have already set its controller to work
+        del body["metadata"]["resourceVersion"]
+    return [*writes, Write("PATCH", path, body)]

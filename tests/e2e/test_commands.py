@@ -131,6 +131,8 @@ def test_a_user_of_one_namespace_can_explain_extend_and_restore(world):
     assert "Busy, at 93%" in world.cli("-n", world.namespace, "explain", "train").stdout
     assert "This Pod was evicted" in run("explain", "notebook")
     assert f"kubectl bailiff restore -n {world.namespace} deployment/lab" in run("explain", "deployment/lab")
+    too_late = world.cli("extend", "deployment/lab", "1h", kubeconfig=user)
+    assert (too_late.returncode, f"restore -n {world.namespace} deployment/lab" in too_late.stderr) == (1, True)
     assert "is restored" in run("restore", "deployment/lab")
     assert world.running("lab")
     assert names.RECLAIMED not in world.field(lab, "metadata", "annotations")

@@ -1,9 +1,11 @@
 """The chart and install.yaml on a control plane of their own. The tests run in order, as an admin's year would."""
 
+import base64
 import json
 
 import pytest
 import yaml
+from aiohttp import web
 
 from bailiff import names
 from bailiff.kube.client import STRATEGIC, ApiError
@@ -11,8 +13,9 @@ from bailiff.kube.resources import MUTATING_WEBHOOKS, PODS, VALIDATING_WEBHOOKS
 from bailiffctl.offline.documents import read_policy_file
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import Api
-from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.sandbox.processes import own_address, wait_for
 from tests.support import ROOT, custom_kinds
+from tests.support.servers import http_server, tls_for
 from tests.support.world import World
 
 CHART = ROOT / "k8s/chart"
@@ -68,7 +71,7 @@ def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
     with World(released) as world:
         reaper = acting_as(released, names.REAPER)
         deployment, pod = world.workload("Deployment", "d", limits={}), world.pod("p", {}, nodeName="absent")
-        job = world.create(custom_kinds.custom(world, "pytorchjobs", "j", runPolicy={}))
+        job = world.create(custom_kinds.custom(world, "pytorchjobs", "j", {"team": "a"}, runPolicy={}))
         wait_for(
             lambda: refusal(lambda: reaper.patch(deployment, {"spec": {"paused": True}}, dryRun="All")),
             "the policy to apply",
@@ -79,6 +82,12 @@ def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
             (deployment, {"metadata": {"labels": {"a": "b"}}}, ""),
             (deployment, {"metadata": {"annotations": {"a": "b"}}}, ""),
             (deployment, {"metadata": {"finalizers": ["example.com/x"]}}, ""),
+            (deployment, {"metadata": {"labels": {"a": "b"}, "managedFields": [{}]}}, ""),
+            (deployment, {"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}}, ""),
+            (deployment, {"spec": {"template": {"metadata": {"annotations": {"a": "b"}}}}}, ""),
+            (job, {"metadata": {"labels": {"team": None}}}, ""),
+            (job, {"metadata": {"labels": {"team": "b"}}}, ""),
+            (job, {"metadata": {"annotations": {"a": "b"}}}, ""),
             (job, {"spec": {"runPolicy": None}, "action": "x"}, ""),
             (pod, {"status": {"phase": "Failed"}}, "status"),
             (pod, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status"),
@@ -98,6 +107,51 @@ def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
             lambda: reaper.get(manifests.plain("Secret", names.CERTIFICATE_SECRET, names.NAMESPACE))
         )
         assert reaper.patch(deployment, {"spec": {"replicas": 0}})["spec"]["replicas"] == 0
+
+
+def test_what_another_webhook_adds_does_not_stop_a_release(released):
+    async def stamp(request):
+        review = await request.json()
+        item, uid = review["request"]["object"], review["request"]["uid"]
+        patch = [
+            {"op": "add", "path": f"{path}/{part}", "value": metadata.get(part, {}) | {"last-change": uid}}
+            for path, metadata in (
+                ("/metadata", item["metadata"]),
+                ("/spec/template/metadata", item["spec"]["template"]["metadata"]),
+            )
+            for part in ("labels", "annotations")
+        ]
+        response = {"uid": uid, "allowed": True, "patchType": "JSONPatch", "patch": encoded(json.dumps(patch))}
+        return web.json_response(review | {"request": None, "response": response})
+
+    def encoded(text):
+        return base64.b64encode(text.encode()).decode()
+
+    host = own_address()
+    tls, ca = tls_for(host)
+    with World(released) as world, http_server(released, stamp, tls, host) as address:
+        hook = {
+            "name": "stamp.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": f"https://{address}", "caBundle": encoded(ca)},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}},
+            "rules": [
+                {"operations": ["UPDATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]}
+            ],
+        }
+        world.create(
+            manifests.plain("MutatingWebhookConfiguration", "stamp", webhooks=[hook])
+            | {"apiVersion": MUTATING_WEBHOOKS.api_version}
+        )
+        world.node()
+        deployment = world.workload("Deployment", "d")
+        wait_for(lambda: "last-change" in str(world.api.patch(deployment, {}, dryRun="All")), "the other webhook")
+        reaper = acting_as(released, names.REAPER)
+        assert "the reaper may" in refusal(lambda: reaper.patch(deployment, {"metadata": {"labels": {"a": "b"}}}))
+        world.reaper()
+        world.until(deployment, ("spec", "replicas"), 0)
+        assert world.field(deployment, "metadata", "labels", "last-change")
 
 
 def test_the_webhook_can_change_only_the_ca_bundle(released):

@@ -10,7 +10,9 @@ from bailiff.kube.client import Kube
 from bailiff.kube.resources import Resource
 from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.stored import read_policy
 from bailiffctl.subjects import find_subject
+from reaper.owners.extend import NotExtendable, extend
 from reaper.owners.kinds import ABORT, KINDS, pointer_path
 from reaper.owners.restore import restore
 from tests.support import ROOT, custom_kinds
@@ -20,6 +22,7 @@ from tests.support.world import owned_by
 REPLICAS, SUSPEND, RUN_POLICY = ("spec", "replicas"), ("spec", "suspend"), ("spec", "runPolicy", "suspend")
 RECORD = ("metadata", "annotations", names.RECLAIMED)
 PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
+STOP = ("metadata", "annotations", "serving.kserve.io/stop")
 COMMANDS = Resource("bus.volcano.sh/v1alpha1", "commands")
 VOLUME = {
     "metadata": {"name": "data"},
@@ -60,7 +63,7 @@ def test_the_chart_grants_exactly_the_fields_in_the_table():
 
 def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_source):
     world = each_source
-    world.node(cards=32)
+    world.node(cards=40)
     switches = {}  # by target: the object, its field, and that field's value before and after
 
     def top(target, manifest, path, released):
@@ -87,7 +90,7 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
             owner=top(
                 "isvc/x",
                 custom(world, "inferenceservices", "x"),
-                ("metadata", "annotations", "serving.kserve.io/stop"),
+                STOP,
                 "true",
             ),
         ),
@@ -117,13 +120,37 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
         ),
     ]
     children.append(world.workload("StatefulSet", "workers", owner=world.running("leader")[0]))
-    world.pod("ray", owner=top("raycluster/x", custom(world, "rayclusters", "x", suspend=False), SUSPEND, True))
-    ray_job = top("rayjob/x", custom(world, "rayjobs", "x", shutdownAfterJobFinishes=True), SUSPEND, True)
+    world.pod("ray", owner=top("raycluster/x", custom(world, "rayclusters", "x"), SUSPEND, True))
+    schedule = world.create(custom(world, "raycronjobs", "x"))
+    ray_job = top(
+        "rayjob/x", owned_by(schedule, custom(world, "rayjobs", "x", shutdownAfterJobFinishes=True)), SUSPEND, True
+    )
     children.append(world.create(owned_by(ray_job, custom(world, "rayclusters", "inner"))))
     world.pod("ray-job", owner=children[-1])
 
+    finished = world.create(custom(world, "rayjobs", "finished"))
+    world.api.patch(finished, {"status": {"jobDeploymentStatus": "Complete"}}, "status")
+    world.pod(
+        "kept", owner=top("raycluster/kept", owned_by(finished, custom(world, "rayclusters", "kept")), SUSPEND, True)
+    )
+    llm = top("llminferenceservice/x", custom(world, "llminferenceservices", "x"), STOP, "true")
+    nim = top("nimservice/x", custom(world, "nimservices", "x", replicas=1), REPLICAS, 0)
+    spark = top("sparkapplication/x", custom(world, "sparkapplications", "x"), SUSPEND, True)
+    world.pod("executor", owner=world.pod("driver", {}, owner=spark))
+    trial = world.create(owned_by(world.create(custom(world, "experiments", "x")), custom(world, "trials", "x")))
+    top("job/trial", world.workload("Job", "trial", owner=trial), SUSPEND, True)
+    children += [
+        finished,
+        world.workload("Deployment", "llm", owner=llm),
+        world.workload("Deployment", "nim", owner=nim),
+    ]
+
     queued = world.workload("Job", "queued", metadata={"labels": {"kueue.x-k8s.io/queue-name": "q"}})
-    children.append(queued)
+    outgrown = world.create(
+        custom(world, "workloads", "earlier", {"kueue.x-k8s.io/job-uid": queued["metadata"]["uid"]})
+    )
+    world.api.patch(outgrown, {"status": {"conditions": [{"type": "Finished", "status": "True"}]}}, "status")
+    children += [queued, outgrown]
     top(
         "job/queued",
         custom(world, "workloads", "entry", {"kueue.x-k8s.io/job-uid": queued["metadata"]["uid"]}),
@@ -134,7 +161,7 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
     scaler = world.create(
         custom(world, "scaledobjects", "s", annotations={PAUSE[-1]: "1"}, scaleTargetRef={"name": "scaled"})
     )
-    volcano = world.create(custom(world, "jobs", "v"))
+    volcano = world.create(owned_by(world.create(custom(world, "jobflows", "x")), custom(world, "jobs", "v")))
     world.pod("volcano", owner=volcano)
     user = world.user()
 
@@ -161,14 +188,19 @@ def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_
     assert {
         target: (world.field(item, *path), world.field(item, *RECORD))
         for target, (item, path, _, _) in switches.items()
-    } == {target: (before, None) for target, (_, _, before, _) in switches.items()}
+    } == {
+        # KubeRay does not resume a cluster whose field is removed.
+        target: (False if target.startswith("raycluster/") else before, None)
+        for target, (_, _, before, _) in switches.items()
+    }
     assert world.field(scaler, *PAUSE) == "1"
     assert sorted(c["action"] for c in world.api.list(COMMANDS, world.namespace)) == ["AbortJob", "ResumeJob"]
     assert world.running("deployment", 2)
 
 
 def test_each_trap_is_heeded(world):
-    node = world.node(cards=16).name
+    world.policy(profiles=[{"name": "steps", "match": {"labels": {"pipeline": "yes"}}, "idle": {"action": "fail"}}])
+    node = world.node(cards=24).name
     lossy = {"volumeClaimTemplates": [VOLUME], "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}
     world.workload("StatefulSet", "lossy", lossy, nodeName=node)
     world.workload(
@@ -180,7 +212,24 @@ def test_each_trap_is_heeded(world):
     world.pod("old-crd", owner=world.create(owned_by(old_crd, custom(world, "rayclusters", "b"))))
     world.pod("last-retry", owner=world.create(custom(world, "jobs", "x", maxRetry=1)))
     world.pod("workflow", owner=world.create(custom(world, "workflows", "x")))
-    world.pod("gang", labels={"kueue.x-k8s.io/pod-group-name": "g"})
+    serving = world.create(custom(world, "leaderworkersets", "x", replicas=1))
+    world.workload("StatefulSet", "leader", owner=serving, limits={})
+    world.workload("StatefulSet", "workers", owner=world.running("leader")[0])
+    world.workload("StatefulSet", "no-pods", lossy | {"replicas": 0}, owner=serving, limits={})
+    world.pod(
+        "turn",
+        owner=world.create(
+            owned_by(
+                world.create(custom(world, "cronjobs", "x", concurrencyPolicy="Forbid")), custom(world, "jobs", "turn")
+            )
+        ),
+    )
+    autoscaled = world.create(custom(world, "nimservices", "x", scale={"enabled": True}))
+    world.workload("Deployment", "autoscaled", owner=autoscaled)
+    consumer = world.workload("Job", "consumer", owner=world.create(custom(world, "scaledjobs", "x")))
+    step = world.workload("Job", "step", labels={"pipeline": "yes"})
+    entry = world.create(custom(world, "workloads", "step", {"kueue.x-k8s.io/job-uid": step["metadata"]["uid"]}))
+    server = world.workload("Deployment", "server", labels={"pipeline": "yes"})
     world.workload("DaemonSet", "daemon")
     world.pod("static", annotations={"kubernetes.io/config.mirror": "1"}, nodeName=node)
     world.pod("executor", owner=world.pod("driver", {}))
@@ -200,7 +249,8 @@ def test_each_trap_is_heeded(world):
         "lossy-notebook": ("UnsafeRelease", "would delete its volumes"),
         "ray-job": ("UnsafeRelease", "shutdownAfterJobFinishes"),
         "last-retry": ("UnsafeRelease", "last retry"),
-        "gang": ("UnsafeRelease", "pod group"),
+        "turn": ("UnsafeRelease", "every later run of CronJob/x"),
+        "autoscaled": ("UnsafeRelease", "autoscaled"),
         "old-crd": ("Refused", "CRD may be too old"),
         "workflow": ("UnsupportedOwner", "Workflow/x"),
         "daemon": ("UnsupportedOwner", "DaemonSet/daemon"),
@@ -209,13 +259,18 @@ def test_each_trap_is_heeded(world):
     }
     for app, (reason, words) in verdicts.items():
         assert words in world.verdict(app, reason)[1]
-    world.gone("wrong-kind", "unselected", "no-controller", "blocking")
+    assert "StatefulSet/no-pods would delete its volumes" in world.verdict("workers", "UnsafeRelease", "Refused")[1]
+    world.gone("wrong-kind", "unselected", "no-controller", "blocking", "consumer", "step", "server")
+    assert (world.field(serving, *REPLICAS), world.field(server, *REPLICAS), world.field(entry, "spec", "active")) == (
+        1,
+        0,
+        True,
+    )
     assert [world.field(item, *REPLICAS) for item in (victim, rollout, unselected)] == [1, 1, 0]
     assert (world.field(training, *RUN_POLICY), world.field(old_crd, *RECORD)) == (None, None)
     assert "cannot be undone" in world.event("blocking", "GPUIdle")["message"]
-    wait_for(
-        lambda: "'Failed'" in str(world.field(blocking, "status", "conditions")), "the Job to stop blocking its CronJob"
-    )
+    for job in (blocking, consumer, step):
+        wait_for(lambda job=job: "'Failed'" in str(world.field(job, "status", "conditions")), f"{path_of(job)} to fail")
     assert all(world.running(app) for app in verdicts)
 
 
@@ -237,6 +292,75 @@ def test_what_fights_back_is_named_and_left_alone_but_a_person_just_gets_a_fresh
     assert world.field(synced, *REPLICAS) == 1
     assert "has not removed the pods" in world.event("deaf", "GPUNotFreed")["message"]
     assert len(world.events("deaf", "GPUIdle")) == 2  # one on the job, one on its pod
+
+
+def test_a_scaler_is_unpaused_after_a_second_reclaim(world):
+    world.node()
+    deployment = world.workload("Deployment", "d", {"replicas": 2})
+    scaler = world.create(custom(world, "scaledobjects", "s", scaleTargetRef={"name": "d"}))
+    reaper = world.reaper()
+    world.until(scaler, PAUSE, "0")
+    world.gone("d")
+    world.api.patch(deployment, {"spec": {"replicas": 1}}, fieldManager="kubectl-scale")
+    world.until(deployment, REPLICAS, 0)
+    reaper.stop()
+    restore_as(world.user(), "deploy/d")
+    assert (world.field(scaler, *PAUSE), world.field(deployment, *REPLICAS)) == (None, 2)
+
+
+@pytest.mark.parametrize("reads_policy", [False, True])
+def test_extend_heeds_the_ceiling_and_restarts_nothing(world, reads_policy):
+    lenient = {"name": "long", "match": {"kinds": ["RayService"]}, "idle": {"maxTimeout": "3d"}}
+    lax = {"name": "lax", "match": {"labels": {"app": "lax"}, "namespaces": ["*"]}, "requests": {"mode": "warn"}}
+    studios = {"apiVersion": "example.com/v1", "kind": "Studio", "plural": "studios", "field": "/spec/power"}
+    world.policy(profiles=[lenient, lax], owners=[studios | {"value": "off", "makes": ["Deployment"]}])
+    world.node(cards=16)
+    tops = {
+        plural: world.create(custom(world, plural, "x"))
+        for plural in ("rayjobs", "rayservices", "studios", "inferenceservices", "tfjobs", "notebooks")
+    }
+    for plural in ("rayjobs", "rayservices"):
+        world.pod(plural, owner=world.create(owned_by(tops[plural], custom(world, "rayclusters", plural))))
+    for plural in ("studios", "inferenceservices"):
+        world.workload("Deployment", plural, owner=tops[plural])
+        world.running(plural)
+    world.pod("lax", owner=tops["tfjobs"])
+    trial = world.create(owned_by(world.create(custom(world, "experiments", "x")), custom(world, "trials", "x")))
+    world.workload("Job", "trial", owner=trial)
+    world.running("trial")
+    world.pod("head", {}, labels={"skypilot-cluster-name": "a"})
+    world.pod("worker", annotations={"skypilot-cluster-name": "a"})
+    world.pod("stranger", labels={"skypilot-cluster-name": "b"})
+    kubeconfig = world.sandbox.plane.kubeconfig if reads_policy else world.user()
+
+    async def attempt(target, hours):
+        async with Kube(str(kubeconfig)) as kube:
+            policy = await read_policy(kube)
+            assert (policy is not None) == reads_policy
+            subject = await find_subject(kube, target, world.namespace, policy)
+            try:
+                await extend(kube, subject.link, time.time() + hours * 3600, policy)
+            except NotExtendable as error:
+                return str(error)
+
+    def kept():
+        items = {f"{plural}/x": world.api.get(top) for plural, top in tops.items()}
+        items |= {pod["metadata"]["labels"]["app"]: pod for pod in world.pods()}
+        return {name for name, item in items.items() if names.KEEP_UNTIL in item["metadata"].get("annotations", {})}
+
+    targets = ("rayjob/x", "studio/x", "isvc/x", "tfjob/x", "notebook/x", "trial/x", "pod/head")
+    for target in targets:
+        assert "more than 24h ahead" in asyncio.run(attempt(target, 48)), target
+    assert "more than 3d ahead" in asyncio.run(attempt("rayservice/x", 96))
+    assert kept() == set()
+    assert [asyncio.run(attempt(target, 24)) for target in targets] == [None] * len(targets)
+    assert asyncio.run(attempt("rayservice/x", 48)) is None
+    assert kept() == {f"{plural}/x" for plural in tops if plural != "inferenceservices"} | {
+        "inferenceservices",
+        "trial",
+        "head",
+        "worker",
+    }
 
 
 def test_restore_refuses_a_stale_or_forged_record(world):

@@ -23,6 +23,15 @@ KINDS = {
     "rayjobs": ("ray.io/v1", "RayJob", SUSPEND | {"shutdownAfterJobFinishes": BOOLEAN, "clusterSelector": OPEN}),
     "rayservices": ("ray.io/v1", "RayService", {}),  # as before KubeRay 1.7, with no suspend
     "inferenceservices": ("serving.kserve.io/v1beta1", "InferenceService", {}),
+    "llminferenceservices": ("serving.kserve.io/v1alpha2", "LLMInferenceService", {}),
+    "nimservices": ("apps.nvidia.com/v1alpha1", "NIMService", {"replicas": INTEGER, "scale": OPEN}),
+    "sparkapplications": ("sparkoperator.k8s.io/v1beta2", "SparkApplication", SUSPEND),
+    "raycronjobs": ("ray.io/v1", "RayCronJob", {}),
+    "trials": ("kubeflow.org/v1beta1", "Trial", {}),
+    "experiments": ("kubeflow.org/v1beta1", "Experiment", {}),
+    "scaledjobs": ("keda.sh/v1alpha1", "ScaledJob", {}),
+    "cronjobs": ("batch.volcano.sh/v1alpha1", "CronJob", {"concurrencyPolicy": {"type": "string"}}),
+    "jobflows": ("flow.volcano.sh/v1alpha1", "JobFlow", {}),
     "rollouts": ("argoproj.io/v1alpha1", "Rollout", {"replicas": INTEGER, "selector": OPEN}),
     "workflows": ("argoproj.io/v1alpha1", "Workflow", SUSPEND),
     "jobs": ("batch.volcano.sh/v1alpha1", "Job", {"maxRetry": INTEGER}),
@@ -46,7 +55,8 @@ def install(api):
         crd = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
+            # A group under k8s.io, such as Spark's, needs this annotation.
+            "metadata": {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
             "spec": {
                 "group": group,
                 "scope": "Namespaced",

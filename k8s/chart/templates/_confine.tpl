@@ -22,6 +22,21 @@
 {{- join "\n&& " $parts }}
 {{- end }}
 
+{{/* CEL: the keys of the map at this path (a list) that the request itself changes. The API server notes who wrote each
+     field before it calls mutating webhooks, so a key that has changed and has no manager came from one of those. A
+     removal leaves no such trace, nor does a request that clears the notes: those count as the request's own. */}}
+{{- define "confine.ownKeys" -}}
+{{- $map := "" }}
+{{- $managed := "" }}
+{{- range . }}
+  {{- $map = printf "%s.?%s" $map . }}
+  {{- $managed = printf "%s[?'f:%s']" $managed . }}
+{{- end -}}
+[variables.old{{ $map }}.orValue({})].map(was, [variables.new{{ $map }}.orValue({})].map(now,
+  was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
+    || variables.managers.exists(m, m.?fieldsV1{{ $managed }}[?('f:' + k)].hasValue()))))[0])[0]
+{{- end }}
+
 {{/* A policy for one account, and its binding. Takes name; the caller goes on with the spec. */}}
 {{- define "confine.policy" -}}
 apiVersion: admissionregistration.k8s.io/v1

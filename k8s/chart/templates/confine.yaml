@@ -1,6 +1,11 @@
 {{- if .Values.confineAccounts }}
 {{- $owners := concat .Values.reaper.owners .Values.reaper.extraOwners }}
 {{ include "confine.policy" (dict "name" "gpu-bailiff-reaper") }}
+    - {name: managers, expression: "variables.new.metadata.?managedFields.orValue([])"}
+    {{- range $name, $path := dict "labels" "metadata.labels" "annotations" "metadata.annotations" "podLabels" "spec.template.metadata.labels" "podAnnotations" "spec.template.metadata.annotations" }}
+    - name: {{ $name }}
+      expression: |- {{- include "confine.ownKeys" (splitList "." $path) | nindent 8 }}
+    {{- end }}
   matchConstraints:
     resourceRules:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
@@ -31,10 +36,25 @@
         || variables.new.?spec.?replicas.orValue(0) in [dyn(0), variables.old.?spec.?replicas.orValue(0)]
     {{- range $owners }}
     {{- if .fields }}
+    {{- /* Other webhooks add labels and annotations to any update, so those maps are judged by who wrote each key. */}}
+    {{- $fields := list "/metadata/labels" "/metadata/annotations" }}
+    {{- $annotations := list "gpu-bailiff/reclaimed" }}
+    {{- range .fields }}
+      {{- if hasPrefix "/metadata/annotations/" . }}
+        {{- $annotations = append $annotations (trimPrefix "/metadata/annotations/" . | replace "~1" "/" | replace "~0" "~") | uniq }}
+      {{- else }}
+        {{- $fields = append $fields . }}
+      {{- end }}
+    {{- end }}
     - message: {{ printf "the reaper may change only %s and its own annotation" (join ", " .fields) | quote }}
       expression: |-
         !(request.resource.group == '{{ .group }}' && request.resource.resource in {{ toJson .resources }}) || (
-        {{- include "confine.only" (append .fields "/metadata/annotations/gpu-bailiff~1reclaimed") | nindent 8 }})
+        size(variables.labels) == 0 && variables.annotations.all(k, k in {{ toJson $annotations }})
+        {{- if eq .group "apps" }}
+        {{- $fields = concat $fields (list "/spec/template/metadata/labels" "/spec/template/metadata/annotations") }}
+        && size(variables.podLabels) == 0 && size(variables.podAnnotations) == 0
+        {{- end }}
+        && {{ include "confine.only" $fields | indent 8 | trim }})
     {{- end }}
     {{- end }}
 ---

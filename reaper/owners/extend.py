@@ -1,0 +1,127 @@
+"""Sets `keep-until` where the reaper reads it and nothing restarts, with the caller's own rights."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from bailiff import names
+from bailiff.gpus.demand import may_hold_gpus
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Json, Meta, Object, Pod
+from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
+from bailiff.policy.model import Policy
+from bailiff.times import format_instant, parse_instant
+from reaper.owners.ceiling import policy_objection, webhook_objection
+from reaper.owners.chain import Chain, Link, pod_link, workload_of
+from reaper.owners.kinds import POD, Kinds, known_kinds
+from reaper.owners.lookup import LiveOwners
+from reaper.owners.record import record_on, still_released
+from reaper.owners.release import path_of
+
+
+class NotExtendable(Exception):
+    pass
+
+
+class AlreadyReclaimed(NotExtendable):
+    """What it needs is a restore."""
+
+    def __init__(self, workload: Link, at: str) -> None:
+        super().__init__(f"it was reclaimed at {at}.")
+        self.workload = workload
+
+
+class Extended(NamedTuple):
+    workload: Link
+    until: float  # later than asked, if it was kept for longer already
+
+
+async def extend(kube: Kube, subject: Link, until: float, policy: Policy | None) -> Extended:
+    """`subject` is a pod or any of its owners; `policy` is None for a caller who cannot read it."""
+    namespace, settings = subject.item.metadata.namespace, policy or Policy()
+    owners = LiveOwners(kube, _kinds_with(subject, settings), namespace)
+    (chain,) = await owners.chains([subject])
+    top = workload_of(chain)
+    workload = top if top.kind else subject
+    await _refuse_if_reclaimed(kube, workload)
+
+    pods = await _pods(kube, namespace)
+    chains = await owners.chains([pod_link(pod.metadata) for pod in pods if _holds_gpus(pod, settings)])
+    bare = workload.kind is POD and len(chain) == 1
+    members = [subject, *_grouped_with(subject.item.metadata, pods, settings.group_by)] if bare else [workload]
+    uids = {member.item.metadata.uid for member in members}
+    holders = [each for each in chains if any(link.item.metadata.uid in uids for link in each)]
+
+    if policy and holders:
+        labels = (await kube.get(NAMESPACES.path(name=namespace), Object)).metadata.labels
+        objection = policy_objection(policy, holders, labels, until, time.time())
+    elif holders or (workload.kind and "." in workload.kind.group):
+        objection = await webhook_objection(kube, chain, holders, until)
+    else:
+        objection = ""  # the webhook checks a built-in kind's annotation as it is written
+    if objection:
+        raise NotExtendable(objection)
+
+    carriers = _carriers(chain, members, holders)
+    if not carriers:
+        raise NotExtendable("none of its pods holds a GPU.")
+    return Extended(workload, min([await _annotate(kube, link, until) for link in carriers]))
+
+
+def _kinds_with(subject: Link, policy: Policy) -> Kinds:
+    """A kind that is only in a policy which the caller cannot read may make anything."""
+    assert subject.kind
+    kinds = known_kinds(policy.owners)
+    anything = tuple(kind.kind for kind in kinds.values())
+    return {(subject.kind.group, subject.kind.kind): subject.kind._replace(makes=anything)} | kinds
+
+
+async def _refuse_if_reclaimed(kube: Kube, workload: Link) -> None:
+    if names.RECLAIMED in workload.item.metadata.annotations:
+        document = await kube.get(path_of(workload), Json)
+        with suppress(ValueError):  # a record that cannot be read proves nothing
+            if (record := record_on(document)) and await still_released(kube, document, record):
+                raise AlreadyReclaimed(workload, record.at)
+
+
+async def _pods(kube: Kube, namespace: str) -> list[Pod]:
+    try:
+        return await kube.list(PODS.path(namespace), Pod, UNFINISHED)
+    except ApiError as error:
+        if error.status != 403:  # the right to edit the workload is enough
+            raise
+        return []
+
+
+def _holds_gpus(pod: Pod, policy: Policy) -> bool:
+    """The webhook's stamp gives away a resource that only the policy names."""
+    annotations = pod.metadata.annotations
+    return names.IDLE_TIMEOUT in annotations or may_hold_gpus(annotations, pod.spec, policy.requests.extra_resources)
+
+
+def _grouped_with(subject: Meta, pods: Sequence[Pod], keys: Sequence[str]) -> list[Link]:
+    def marks(pod: Meta) -> set[tuple[str, str]]:
+        return {(key, values[key]) for values in (pod.labels, pod.annotations) for key in keys if values.get(key)}
+
+    others = (pod.metadata for pod in pods if pod.metadata.uid != subject.uid and not pod.metadata.controller)
+    return [pod_link(other) for other in others if marks(other) & marks(subject)]
+
+
+def _carriers(subject: Chain, members: list[Link], holders: Sequence[Chain]) -> list[Link]:
+    """The workload itself where possible: a pod's annotation is lost with the pod."""
+    top, pods = workload_of(subject), [chain[0] for chain in holders]
+    # The reaper reads none halfway up a chain, which is where a Katib Trial is, and may be as far as the caller sees.
+    if top.kind is None or (top is not subject[-1] and top.kind.defers(top.item)):
+        return list({link.item.metadata.uid: link for link in (*members, *pods)}.values())
+    return pods if top.kind.restarts_when_annotated else members
+
+
+async def _annotate(kube: Kube, link: Link, until: float) -> float:
+    meta = link.item.metadata
+    with suppress(ValueError):
+        until = max(until, parse_instant(meta.annotations.get(names.KEEP_UNTIL, "")))
+    # With the UID, a new object of the same name is left alone.
+    patch = {"uid": meta.uid, "annotations": {names.KEEP_UNTIL: format_instant(until)}}
+    await kube.patch(path_of(link), {"metadata": patch})
+    return until
