@@ -14,6 +14,7 @@ from bailiff.policy.model import Policy
 from bailiff.times import format_instant, parse_instant
 from reaper.owners.ceiling import policy_objection, webhook_objection
 from reaper.owners.chain import Chain, Link, pod_link, workload_of
+from reaper.owners.groups import marks_of
 from reaper.owners.kinds import POD, Kinds, known_kinds
 from reaper.owners.lookup import LiveOwners
 from reaper.owners.record import record_on, still_released
@@ -101,11 +102,8 @@ def _holds_gpus(pod: Pod, policy: Policy) -> bool:
 
 
 def _grouped_with(subject: Meta, pods: Sequence[Pod], keys: Sequence[str]) -> list[Link]:
-    def marks(pod: Meta) -> set[tuple[str, str]]:
-        return {(key, values[key]) for values in (pod.labels, pod.annotations) for key in keys if values.get(key)}
-
     others = (pod.metadata for pod in pods if pod.metadata.uid != subject.uid and not pod.metadata.controller)
-    return [pod_link(other) for other in others if marks(other) & marks(subject)]
+    return [pod_link(other) for other in others if marks_of(other, keys) & marks_of(subject, keys)]
 
 
 def _carriers(subject: Chain, members: list[Link], holders: Sequence[Chain]) -> list[Link]:
