@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bailiff import names
-from bailiff.policy.model import Profile
+from bailiff.policy.model import Policy, Profile
 from bailiff.times import format_duration, parse_timeout
 
 
@@ -14,7 +14,9 @@ class TimeoutInForce(NamedTuple):
     fault: str = ""  # why the annotation was not taken as written
 
 
-def timeout_in_force(workload: Mapping[str, str], pod: Mapping[str, str], profile: Profile) -> TimeoutInForce:
+def timeout_in_force(
+    workload: Mapping[str, str], pod: Mapping[str, str], profile: Profile, whole: Policy | None = None
+) -> TimeoutInForce:
     """From the annotations of the top-level workload (empty for a bare pod) and of the pod."""
     idle = profile.idle
     policy = "the default policy" if profile.name == names.FROM_DEFAULT else f"profile {profile.name}"
@@ -31,6 +33,23 @@ def timeout_in_force(workload: Mapping[str, str], pod: Mapping[str, str], profil
         return TimeoutInForce(idle.max_timeout, f"maxTimeout, as {source} is unreadable", fault)
     if not on_workload and pod.get(names.TIMEOUT_FROM, names.FROM_USER) != names.FROM_USER and seconds <= idle.timeout:
         return TimeoutInForce(idle.timeout, policy)
+    if not on_workload and whole and _follows_the_policy(pod, seconds, profile, whole):
+        return TimeoutInForce(idle.timeout, policy)
     if seconds > idle.max_timeout:
         return TimeoutInForce(idle.max_timeout, f"maxTimeout, which caps {source}")
     return TimeoutInForce(seconds, source)
+
+
+def _follows_the_policy(pod: Mapping[str, str], seconds: float, profile: Profile, policy: Policy) -> bool:
+    """A stamp gives way even to a shorter timeout where a profile by calendar or hardware comes in, or ends."""
+    if (origin := pod.get(names.TIMEOUT_FROM, names.FROM_USER)) == names.FROM_USER:
+        return False
+    source = next((other for other in policy.profiles if other.name == origin), None)
+    if source is None and origin == names.FROM_DEFAULT:
+        source = Profile(origin, idle=policy.idle)
+    # A user can raise the pod's value and leave timeout-from as it is. Only a copy of the stamp shows that for sure.
+    if names.STAMPED in pod:
+        untouched = pod[names.STAMPED] == pod[names.IDLE_TIMEOUT]
+    else:
+        untouched = source is not None and seconds <= source.idle.timeout
+    return untouched and (profile.match.situational or source is None or source.match.situational)

@@ -521,6 +521,14 @@ spec:
         [variables.old.?spec.?template.?metadata.?labels.orValue({})].map(was, [variables.new.?spec.?template.?metadata.?labels.orValue({})].map(now,
           was.filter(k, !(k in now)) + now.filter(k, !(k in was && was[k] == now[k]) && (size(variables.managers) == 0
             || variables.managers.exists(m, m.?fieldsV1[?'f:spec'][?'f:template'][?'f:metadata'][?'f:labels'][?('f:' + k)].hasValue()))))[0])[0]
+    - name: recorded
+      expression: |-
+        variables.old.metadata.?annotations[?'gpu-bailiff/reclaimed'].orValue('')
+          .findAll('"replicas"],"value":0(,"before":[0-9]+)?').map(text, text.find('[0-9]+$')).map(n, n == '0' ? 1 : int(n))
+    - name: recording
+      expression: |-
+        variables.new.metadata.?annotations[?'gpu-bailiff/reclaimed'].orValue('')
+          .findAll('"replicas"],"value":0(,"before":[0-9]+)?').map(text, text.find('[0-9]+$')).map(n, n == '0' ? 1 : int(n))
   matchConstraints:
     resourceRules:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
@@ -544,10 +552,10 @@ spec:
       - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
       - {operations: [UPDATE], apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects]}
   validations:
-    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort a Volcano Job
+    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort or resume a Volcano Job
       expression: |-
         request.operation != 'CREATE'
-        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
+        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action in ['AbortJob', 'ResumeJob']
           : variables.resource != '/configmaps' ? request.name == 'gpu-bailiff-reaper'
           : request.name in ['gpu-bailiff-state', 'gpu-bailiff-notices'] || request.name.startsWith('gpu-bailiff-ledger-'))
     - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
@@ -558,10 +566,15 @@ spec:
         && variables.new.all(k, k in ["status","metadata"] || (k in variables.old && variables.new[k] == variables.old[k])) && variables.old.all(k, k in ["status","metadata"] || k in variables.new)
         && variables.new[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || (k in variables.old[?"metadata"].orValue({}) && variables.new[?"metadata"].orValue({})[k] == variables.old[?"metadata"].orValue({})[k])) && variables.old[?"metadata"].orValue({}).all(k, k in ["managedFields","generation","resourceVersion"] || k in variables.new[?"metadata"].orValue({}))
         && variables.new[?"status"].orValue({}).all(k, k in ["conditions"] || (k in variables.old[?"status"].orValue({}) && variables.new[?"status"].orValue({})[k] == variables.old[?"status"].orValue({})[k])) && variables.old[?"status"].orValue({}).all(k, k in ["conditions"] || k in variables.new[?"status"].orValue({})))
-    - message: the reaper may scale only to 0
+    - message: the reaper may scale only to 0, or from there back to the count in its record
       expression: |-
         request.operation != 'UPDATE'
         || variables.new.?spec.?replicas.orValue(0) in [dyn(0), variables.old.?spec.?replicas.orValue(0)]
+        || (variables.old.?spec.?replicas.orValue(0) == 0 && variables.new.spec.replicas in variables.recorded)
+    - message: the reaper may record only the count that was there
+      expression: |-
+        request.operation != 'UPDATE'
+        || variables.recording.all(n, n in variables.recorded || n == variables.old.?spec.?replicas.orValue(1))
     - message: "the reaper may change only /spec/replicas and its own annotation"
       expression: |-
         !(request.resource.group == 'apps' && request.resource.resource in ["deployments","replicasets","statefulsets"]) || (

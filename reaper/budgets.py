@@ -10,18 +10,31 @@ from reaper.reasons import Reason
 from reaper.state import Reclaim
 
 
-def disruption_obstacle(budgets: Iterable[Json], going: Sequence[Pod]) -> Obstacle | None:
-    """Scaling ignores these budgets, and dry-run evictions each pass alone, so each must cover all the pods at once."""
-    running = [pod for pod in going if pod.status.phase == "Running" and not pod.metadata.deletion_timestamp]
+def disruption_obstacle(
+    budgets: Iterable[Json], going: Sequence[Pod], neighbours: Sequence[Pod] = ()
+) -> Obstacle | None:
+    """Scaling ignores these budgets, and dry-run evictions each pass alone, so each must cover all the pods at once.
+
+    `neighbours` are all the namespace's pods: a budget's status lags behind a reclaim that was no eviction.
+    """
     for budget in budgets:
         selector, name = dig(budget, "spec", "selector"), budget["metadata"]["name"]
-        covered = sum(selects(selector, pod.metadata.labels) for pod in running) if selector is not None else 0
+        covered = _running(selector, going)
         current = dig(budget, "status", "observedGeneration") == budget["metadata"].get("generation")
         allowed = dig(budget, "status", "disruptionsAllowed") or 0 if current else 0
+        if neighbours:
+            allowed = min(
+                allowed, max(0, _running(selector, neighbours) - (dig(budget, "status", "desiredHealthy") or 0))
+            )
         if covered > allowed:
             detail = f"PodDisruptionBudget {name} allows {allowed} of the {covered} disruptions that this needs"
             return Obstacle(Reason.DISRUPTION_BUDGET, detail)
     return None
+
+
+def _running(selector: Json | None, pods: Iterable[Pod]) -> int:
+    running = (pod for pod in pods if pod.status.phase == "Running" and not pod.metadata.deletion_timestamp)
+    return sum(selects(selector, pod.metadata.labels) for pod in running) if selector is not None else 0
 
 
 def hourly_room(reclaims: Iterable[Reclaim], most: int, now: float) -> int:

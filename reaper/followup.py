@@ -15,7 +15,7 @@ from reaper.owners.methods import Obstacle
 from reaper.owners.record import record_on, still_released
 from reaper.owners.release import path_of
 from reaper.reasons import Reason
-from reaper.state import Outcome, Reclaim, StateStore
+from reaper.state import OPEN, Outcome, Reclaim, StateStore
 from reaper.workloads import Workload
 
 log = structlog.get_logger()
@@ -40,7 +40,7 @@ class FollowUp:
     async def run(self, workloads: Iterable[Workload], pods: Mapping[str, object], now: float) -> list[Workload]:
         """Settles what can be settled. Returns the workloads that are back, which start with a fresh clock."""
         latest = {(r.namespace, r.kind, r.name): r for r in self._store.state.reclaims}
-        open_ = {name: r for name, r in latest.items() if r.outcome in ("pending", "freed", "stuck")}
+        open_ = {name: r for name, r in latest.items() if r.outcome in OPEN}
         present = {name_of(workload): workload for workload in workloads} if open_ else {}
         self._checked = {name: version for name, version in self._checked.items() if name in open_}
         back = []
@@ -99,6 +99,8 @@ class FollowUp:
                 )
             elif field[0] == "status":  # Volcano acts on a Command in its own time, and does not say who sent one
                 return ("restored", "") if reclaim.outcome == "freed" else None
+        if reclaim.server:  # only its user starts a server
+            return "restored", ""
         manager = _last_writer(document, field)
         automatic = not _PEOPLE.match(manager) and (_MACHINES.search(manager) or now - reclaim.at < _FASTER_THAN_PEOPLE)
         return ("undone" if automatic else "restored"), manager

@@ -5,28 +5,32 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
+from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Object
+from bailiff.kube.objects import Json, Object, Pod, dig
 from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES
 from bailiff.policy.model import Policy
 from reaper import metrics, wording
 from reaper.budgets import disruption_obstacle, hourly_obstacle
 from reaper.evidence.clock import freshness
 from reaper.evidence.ledger import Ledger
+from reaper.hubs.stop import HubError
 from reaper.inventory import Inventory
 from reaper.lifecycle.events import Clear, Held, Outcome, Reclaimed, Stale
 from reaper.lifecycle.state import Step, Verdict
 from reaper.observer import Observer
-from reaper.owners.chain import pod_link
+from reaper.owners.chain import Chain
 from reaper.owners.companions import going_with, joined_by, pods_in
 from reaper.owners.kinds import known_kinds
 from reaper.owners.methods import Method, Obstacle
-from reaper.owners.release import Write, writes_for
+from reaper.owners.release import Unsafe
+from reaper.owners.writes import Sendable, writes_to_reclaim
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
+from reaper.returns.loans import loan_of
 from reaper.state import Reclaim, StateStore
 from reaper.workloads import Workload, group
 
@@ -34,6 +38,7 @@ log = structlog.get_logger()
 
 _FREE_WITHIN_INTERVALS = 10  # beyond the pods' own grace period
 _AT_THE_GATE = (Step.RECLAIM, Step.CHECK)
+_REASONS: dict[type, Reason] = {Unsafe: Reason.UNSAFE_RELEASE, HubError: Reason.HUB_UNAVAILABLE}
 
 Decide = Callable[[Workload, float], Verdict]
 
@@ -61,7 +66,8 @@ class Gate:
             if error.status == 429 and "disruption budget" in str(error):
                 return Held(Obstacle(Reason.DISRUPTION_BUDGET, "a PodDisruptionBudget forbids the eviction"))
             passing = error.status in (0, 404, 409, 429) or error.status > 500
-            return Stale() if passing else Held(Obstacle(Reason.REFUSED, str(error)[:300].rstrip(".")))
+            reason = _REASONS.get(type(error), Reason.REFUSED)
+            return Stale() if passing else Held(Obstacle(reason, str(error)[:300].rstrip(".")))
 
     async def attempt(self, proposed: Workload, policy: Policy, decide: Decide) -> Obstacle | None:
         """For programs that use the gate without the queue: `reclaim`, and what follows it there."""
@@ -75,33 +81,37 @@ class Gate:
     async def _reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> Outcome:
         if obstacle := hourly_obstacle(self.store.state.reclaims, policy.safety.max_reclaims_per_hour, time.time()):
             return Held(obstacle)
-        workload = await self._reread(proposed, policy)
+        pods = await pods_in(self.kube, proposed.meta.namespace, known_kinds(policy.owners), policy)
+        workload = await self._reread(proposed, pods, policy)
         if workload is None or not isinstance(method := workload.method, Method):
             return Stale()
-        if obstacle := await self._obstacle(workload, policy):
+        if obstacle := await self._obstacle(workload, [pod for pod, _ in pods], policy):
             return Held(obstacle)
         if (verdict := decide(workload, time.time())).step not in _AT_THE_GATE:
             return Stale()
         if not workload.enforced:
             return Held(Obstacle(Reason.WOULD_RECLAIM, "")) if verdict.step is Step.RECLAIM else Clear()
 
-        why = wording.grounds(workload, verdict)
-        writes = await self._writes(workload, method, why)
-        for write in writes:  # a refusal of the second must not come after the first
-            await write.send(self.kube, dry_run=True)
+        why, at = wording.grounds(workload, verdict), time.time()
+        writes = await writes_to_reclaim(self.kube, self.observer.hubs, workload, method, why, policy, at)
+        # A refusal of the second must not come after the first.
+        released, *_ = [await write.send(self.kube, dry_run=True) for write in writes]
         if verdict.step is Step.CHECK:
             return Clear()
+        lends = workload.lends and not verdict.waived
+        loan = await loan_of(self.kube, workload, dig(released, "metadata", "generation") or 0, at) if lends else None
         now = await self.observer.observe([workload], {m.holder.pod.spec.node_name for m in workload.members}, policy)
         if decide(workload, now).step is not Step.RECLAIM or not await self._policy_is_current(policy):
             return Stale()
+        if loan:
+            self.store.lend(loan)
         await self._send(writes, workload, method, why, policy, now)
         return Reclaimed(verdict)
 
-    async def _reread(self, proposed: Workload, policy: Policy) -> Workload | None:
+    async def _reread(self, proposed: Workload, pods: list[tuple[Pod, Chain]], policy: Policy) -> Workload | None:
         """The workload as the API server has it now, with its companions. None if its holders have changed."""
         name, extra = proposed.meta.namespace, policy.requests.extra_resources
         namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
-        pods = await pods_in(self.kube, name, known_kinds(policy.owners), policy)
         going = going_with([proposed], pods, policy)[proposed.uid]
         chains = {pod.metadata.uid: chain for pod, chain in going}
         holders = self.inventory.holders(
@@ -109,32 +119,21 @@ class Gate:
         )
         if {holder.uid for holder in holders} != {member.holder.uid for member in proposed.members}:
             return None
-        workload, *others = group(((holder, chains[holder.uid]) for holder in holders), policy, {("", name): namespace})
+        held = ((holder, chains[holder.uid]) for holder in holders)
+        workload, *others = group(held, policy, {("", name): namespace}, self.inventory.nodes, time.time())
         return None if others or workload.uid != proposed.uid else joined_by(workload, going)
 
-    async def _obstacle(self, workload: Workload, policy: Policy) -> Obstacle | None:
+    async def _obstacle(self, workload: Workload, neighbours: list[Pod], policy: Policy) -> Obstacle | None:
         for meta in (pod.metadata for pod in workload.companions or ()):
             if policy.exempt.covering_key(meta.namespace, meta.name, meta.labels):
                 return Obstacle(Reason.REFUSED, "one of its pods without GPUs is exempt")
         if not workload.respects_budgets:
             return None
         budgets = await self.kube.list(DISRUPTION_BUDGETS.path(workload.meta.namespace), Json)
-        return disruption_obstacle(budgets, workload.pods)
-
-    async def _writes(self, workload: Workload, method: Method, why: str) -> list[Write]:
-        tops = [workload.top]
-        if workload.group:
-            bare = (pod.metadata for pod in workload.pods if not pod.metadata.controller)
-            tops = [pod_link(meta) for meta in bare if not meta.deletion_timestamp]
-        ignore_budgets = not workload.respects_budgets
-        return [
-            write
-            for top in tops
-            for write in await writes_for(self.kube, top, method, why, time.time(), ignore_budgets=ignore_budgets)
-        ]
+        return disruption_obstacle(budgets, workload.pods, neighbours)
 
     async def _send(
-        self, writes: list[Write], workload: Workload, method: Method, why: str, policy: Policy, now: float
+        self, writes: list[Sendable], workload: Workload, method: Method, why: str, policy: Policy, now: float
     ) -> None:
         grace = max(pod.spec.termination_grace_period_seconds for pod in workload.pods)
         free_by = now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval
@@ -142,6 +141,7 @@ class Gate:
         entry = Reclaim(
             now, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
         )
+        entry = replace(entry, server=(workload.server.user, workload.server.name)) if workload.server else entry
         self.store.add(entry)
         sent = 0
         try:

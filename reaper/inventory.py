@@ -1,6 +1,7 @@
 """The reaper's watches, and the holders and workloads in them."""
 
 import asyncio
+import time
 from base64 import b64decode
 from collections.abc import Iterable
 from typing import Any
@@ -34,6 +35,10 @@ class Inventory:
             kube, resources.SECRETS.path(names.NAMESPACE), Data, params=named(names.CREDENTIALS_SECRET)
         )
         self._caches: list[Cache[Any]] = [self.pods, self.namespaces, self._nodes, self._claims, self._secret]
+        # Not among those: its rights are newer, and nothing that is reclaimed depends on it.
+        self._requests = Cache(
+            kube, resources.CONFIGMAPS.path(names.NAMESPACE), Data, params=named(names.REQUESTS_CONFIGMAP)
+        )
         self._owners = CachedOwners(kube)
         self._sieve = self._derived_under = self.policy.current
         self._holders: dict[str, Holder] = {}
@@ -42,7 +47,7 @@ class Inventory:
     async def run(self) -> None:
         async def after_the_policy() -> None:
             await self.policy.cache.listed.wait()
-            await asyncio.gather(*(cache.run() for cache in self._caches))
+            await asyncio.gather(*(cache.run() for cache in (*self._caches, self._requests)))
 
         try:
             await asyncio.gather(self.policy.run(), after_the_policy())
@@ -56,6 +61,9 @@ class Inventory:
     def credentials(self) -> dict[str, str]:
         secret = self._secret.items.get((names.NAMESPACE, names.CREDENTIALS_SECRET), Data())
         return {key: b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
+
+    def requests(self) -> dict[str, str]:
+        return self._requests.items.get((names.NAMESPACE, names.REQUESTS_CONFIGMAP), Data()).data
 
     def targets(self, policy: Policy) -> list[Target]:
         return list(find_targets(self.pods.items.values(), self._nodes.items.values(), policy.telemetry))
@@ -74,7 +82,7 @@ class Inventory:
         chains = await self._owners.chains(
             [pod_link(holder.pod.metadata) for holder in holders], known_kinds(policy.owners)
         )
-        return group(zip(holders, chains, strict=True), policy, self.namespaces.items)
+        return group(zip(holders, chains, strict=True), policy, self.namespaces.items, self.nodes, time.time())
 
     def holders(self, pods: Iterable[Pod], policy: Policy) -> list[Holder]:
         found = []

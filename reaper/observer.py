@@ -8,10 +8,12 @@ import aiohttp
 
 from bailiff.policy.model import Policy
 from reaper.evidence.ledger import Ledger
+from reaper.hubs.client import Hubs
 from reaper.inventory import Inventory
 from reaper.owners.methods import Method
 from reaper.signs.cadvisor import Cadvisor
 from reaper.signs.cpu import CpuSource
+from reaper.signs.jupyterhub import HubSource
 from reaper.signs.kubeflow import KubeflowSource
 from reaper.signs.life import Life, SignSource, Standing, together
 from reaper.signs.metrics_api import MetricsApi
@@ -25,6 +27,7 @@ class Observer:
     def __init__(self, session: aiohttp.ClientSession, inventory: Inventory, ledger: Ledger) -> None:
         self.lives: dict[str, Life] = {}  # by workload UID
         self.standings: dict[str, Standing] = {}  # by the name of each source of signs
+        self.hubs = Hubs(session, inventory.credentials)
         self._inventory, self._ledger = inventory, ledger
         self._sources: dict[str, Source] = {
             "dcgm-exporter": DirectSource(session, inventory.credentials),
@@ -33,6 +36,7 @@ class Observer:
         self._signs: list[SignSource] = [
             CpuSource(inventory.kube, [Cadvisor(session, inventory.credentials), MetricsApi(inventory.kube)]),
             KubeflowSource(),
+            HubSource(self.hubs),
         ]
 
     async def observe(self, workloads: Iterable[Workload], nodes: Collection[str], policy: Policy) -> float:

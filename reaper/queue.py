@@ -11,6 +11,7 @@ from reaper.lifecycle.events import Clear, Held, Reclaimed, Stale
 from reaper.lifecycle.state import Step, Verdict
 from reaper.owners.methods import Obstacle
 from reaper.reasons import Reason
+from reaper.room import Room
 from reaper.workloads import Workload
 
 _ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
@@ -19,8 +20,9 @@ _NOT_CONTENDED = Held(Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these
 
 
 class ReclaimQueue:
-    def __init__(self, gate: Gate, inventory: Inventory) -> None:
+    def __init__(self, gate: Gate, inventory: Inventory, room: Room | None = None) -> None:
         self._gate, self._inventory, self._states = gate, inventory, gate.reporter.lifecycles
+        self._room = room or Room(inventory)
         self._sweep = 0
         self._tried: dict[str, int] = {}  # by workload UID: in which sweep
 
@@ -32,7 +34,7 @@ class ReclaimQueue:
         self._tried = {uid: sweep for uid, sweep in self._tried.items() if uid in verdicts}
         due = [w for w in workloads if verdicts[w.uid].step in (Step.RECLAIM, Step.CHECK) and self._may_try(w)]
         renewed = [w for w in workloads if self._states[w.uid].renewed]
-        unneeded = self._unneeded(due, renewed, workloads, verdicts, policy)
+        unneeded = await self._unneeded(due, renewed, workloads, verdicts, policy)
         # Those tried longest ago go first, so that some that never get through cannot keep the rest waiting.
         due.sort(key=lambda w: (not w.enforced, self._tried.get(w.uid, 0), verdicts[w.uid].idle_since))
         attempts, promised = 0, sum(workload.enforced for workload in renewed)
@@ -60,7 +62,7 @@ class ReclaimQueue:
         waited = self._sweep - self._tried.get(workload.uid, -_RETRY_SWEEPS)
         return not held or held.reason is Reason.NOT_CONTENDED or waited >= _RETRY_SWEEPS
 
-    def _unneeded(
+    async def _unneeded(
         self,
         due: list[Workload],
         renewed: list[Workload],
@@ -78,7 +80,8 @@ class ReclaimQueue:
             leaving = {w.uid for w in due if w.enforced and not w.only_if_contended and not self._states[w.uid].held}
             # In observe mode nothing goes, so those that would have gone count as leaving.
             leaving |= {uid for uid, v in verdicts.items() if v.reason in (Reason.RECLAIMED, Reason.WOULD_RECLAIM)}
-            unneeded -= contention.needed(
-                waiting, candidates, workloads, leaving, self._inventory.nodes, policy.requests
+            needed = await self._room.plan(
+                lambda floor: contention.needed_on(floor, waiting, candidates), workloads, policy, leaving
             )
+            unneeded -= needed or set()
         return unneeded

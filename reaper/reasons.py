@@ -41,13 +41,21 @@ class Reason(StrEnum):
     DISRUPTION_BUDGET = "DisruptionBudget"
     RECLAIM_BUDGET = "ReclaimBudget"
     REFUSED = "Refused"
+    HUB_UNAVAILABLE = "HubUnavailable"
 
     WOULD_RECLAIM = "WouldReclaim"
     RECLAIMED = "Reclaimed"
 
 
 HELD_AT_THE_GATE = frozenset(
-    {Reason.NOT_CONTENDED, Reason.DISRUPTION_BUDGET, Reason.RECLAIM_BUDGET, Reason.REFUSED, Reason.WOULD_RECLAIM}
+    {
+        Reason.NOT_CONTENDED,
+        Reason.DISRUPTION_BUDGET,
+        Reason.RECLAIM_BUDGET,
+        Reason.REFUSED,
+        Reason.HUB_UNAVAILABLE,
+        Reason.WOULD_RECLAIM,
+    }
 )
 
 

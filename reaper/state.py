@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.kube.client import Kube
-from bailiff.kube.objects import Data, Json, Partial, dig
+from bailiff.kube.objects import Data, Json, Partial, Pod, dig
 from bailiff.kube.resources import CONFIGMAPS
 from bailiff.times import DAY
 
@@ -20,9 +20,11 @@ STATE_KEY, SUMMARY_KEY = "state.json", "summary.json"
 PATH = CONFIGMAPS.path(names.NAMESPACE, names.STATE_CONFIGMAP)
 MAX_RECLAIMS = 500
 MAX_KEEP_UNTILS = 1000
+MAX_LOAN_BYTES = 192 * 1024
 _KEPT_FOR = 7 * DAY
 
 Outcome = Literal["pending", "freed", "stuck", "restored", "undone", "failed"]
+OPEN = ("pending", "freed", "stuck")  # the workload has not come back
 
 
 class Reclaim(Partial, frozen=True):
@@ -37,6 +39,20 @@ class Reclaim(Partial, frozen=True):
     pod: str  # one of its holders' UIDs
     outcome: Outcome = "pending"
     undone_by: str = ""
+    server: tuple[str, str] | None = None  # JupyterHub's names for its user and for it
+
+
+class Loan(Partial, frozen=True):
+    """A released workload that comes back by itself."""
+
+    reclaimed_at: float
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    generation: int  # that the release gave it
+    pods: tuple[tuple[int, Pod], ...]  # how many of each shape
 
 
 class Hold(Partial, frozen=True):
@@ -52,6 +68,7 @@ class State(Partial, frozen=True):
     hold: Hold | None = None
     lifted_at: float = 0
     keep_until_seen: dict[str, float] = {}
+    loans: tuple[Loan, ...] = ()
 
 
 class TooNew(ValueError):
@@ -112,6 +129,13 @@ class StateStore:
     def add(self, reclaim: Reclaim) -> None:
         recent = [old for old in self.state.reclaims if reclaim.at - old.at < _KEPT_FOR]
         self.state = replace(self.state, reclaims=(*recent, reclaim)[-MAX_RECLAIMS:])
+
+    def lend(self, loan: Loan) -> None:
+        loans = (*(old for old in self.state.loans if old.uid != loan.uid), loan)
+        if len(msgspec.json.encode(loans)) <= MAX_LOAN_BYTES:
+            self.state = replace(self.state, loans=loans)
+        else:
+            log.warning("too many loans, so this one is restored only if asked", name=loan.name, uid=loan.uid)
 
     def settle(self, reclaim: Reclaim, outcome: Outcome, undone_by: str = "") -> None:
         settled = replace(reclaim, outcome=outcome, undone_by=undone_by[:128])

@@ -32,6 +32,8 @@ from reaper.owners.methods import Obstacle
 from reaper.queue import ReclaimQueue
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
+from reaper.returns.restorer import Restorer, Subject
+from reaper.room import Room
 from reaper.signs.life import Life
 from reaper.state import MAX_KEEP_UNTILS, StateStore
 from reaper.workloads import Workload
@@ -54,7 +56,11 @@ class Sweeper:
         self._reporter = Reporter(kube, notifier, self._ledger, self._states)
         self._follow_up = FollowUp(kube, self._store)
         gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
-        self._queue = ReclaimQueue(gate, inventory)
+        room = Room(inventory)
+        self._queue = ReclaimQueue(gate, inventory, room)
+        self._restorer = Restorer(
+            kube, inventory, self._store, self._observer.hubs, room, self._may_act, self._restored
+        )
         self._books = Bookkeeper(kube, inventory, self._ledger, self._store, self._reporter)
         self._sweeps = 0
         self._taken_over = False
@@ -122,6 +128,7 @@ class Sweeper:
         evidenced = [clock.through for clock in ledger.clocks.values() if clock.idle_since is not None]
         self._lease.note = format_instant(min(evidenced, default=now)) if corrected else ""
         await self._remark(workloads, verdicts, keep_until)
+        await self._restorer.work(workloads, policy, now)
 
         due = self._sweeps % summary.EVERY_SWEEPS == 1  # after one sweep, no device has shown life yet
         await self._store.save(
@@ -178,6 +185,10 @@ class Sweeper:
         self._store.state = replace(state, hold=hold)
         metrics.HOLD.set(bool(hold))
         await self._store.save()  # a restart must not lose a hold
+
+    async def _restored(self, subject: Subject, why: str, policy: Policy) -> None:
+        about, message = Meta(subject.name, subject.namespace, subject.uid), f"It was restored: {why}."
+        await record_event(self._kube, subject.api_version, subject.kind, about, "GPURestored", message, warning=False)
 
     async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
         for workload in workloads:

@@ -5,17 +5,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bailiff import names
-from bailiff.kube.objects import Meta, Object, Pod
+from bailiff.gpus.nodes import GpuNode
+from bailiff.kube.objects import Meta, Node, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
-from bailiff.policy.model import Idle, Policy, Subject
+from bailiff.policy.calendar import wall_clock
+from bailiff.policy.model import UNKNOWN, Idle, Policy, Situation, Subject
 from bailiff.times import parse_instant
 from reaper.holders import Holder
+from reaper.hubs.servers import Server, server_of
 from reaper.owners.chain import Chain, Link, workload_of
-from reaper.owners.groups import Group, groups_of
+from reaper.owners.groups import Group, groups_of, marks_of
 from reaper.owners.kinds import POD
 from reaper.owners.methods import Method, Obstacle, method_for
 from reaper.reasons import Reason
 
+_GANGS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group")  # their pods fail without each other
 _MILDEST_FIRST = ("release", "fail", "delete")
 
 
@@ -24,6 +28,7 @@ class Member(NamedTuple):
     chain: Chain
     idle: Idle
     timeout: TimeoutInForce
+    profile: str = names.FROM_DEFAULT
 
 
 class Workload(NamedTuple):
@@ -35,6 +40,7 @@ class Workload(NamedTuple):
     enforced: bool
     group: Group | None = None
     companions: tuple[Pod, ...] | None = None  # None until they have been looked up
+    server: Server | None = None  # of a JupyterHub that the policy names
 
     @property
     def meta(self) -> Meta:
@@ -69,6 +75,11 @@ class Workload(NamedTuple):
         return any(member.idle.reclaim_when == "contended" for member in self.members)
 
     @property
+    def lends(self) -> bool:
+        released = isinstance(self.method, Method) and self.method.verb == "release"
+        return released and all(member.idle.restore_when == "available" for member in self.members)
+
+    @property
     def requires_notice(self) -> bool:
         return self.enforced and any(member.idle.require_notice for member in self.members)
 
@@ -98,25 +109,33 @@ class Workload(NamedTuple):
 
 
 def group(
-    held: Iterable[tuple[Holder, Chain]], policy: Policy, namespaces: Mapping[tuple[str, str], Object]
+    held: Iterable[tuple[Holder, Chain]],
+    policy: Policy,
+    namespaces: Mapping[tuple[str, str], Object],
+    nodes: Mapping[str, tuple[Node, GpuNode]] | None = None,
+    now: float | None = None,
 ) -> list[Workload]:
-    held = list(held)
-    groups = groups_of((chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD), policy.group_by)
+    """Without `nodes` no profile matches by node label, and without `now` none by the calendar."""
+    held, clock = list(held), None if now is None else wall_clock(now, policy.time_zone)
+    # Volcano gives each pod that it schedules a group, but a Hub's server must go alone, through its Hub.
+    bare = (chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD)
+    groups = groups_of((pod for pod in bare if not server_of(pod, policy.jupyterhub)), policy.group_by)
     by_top: dict[tuple[str, str, Group | None], list[Member]] = {}
     for holder, chain in held:
         top = workload_of(chain).item.metadata
-        namespace = namespaces.get(("", top.namespace))
-        profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}))
-        timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile)
+        namespace, node = namespaces.get(("", top.namespace)), nodes.get(holder.pod.spec.node_name) if nodes else None
+        situation = Situation(clock, holder.demand.cards, holder.node.models, node[0].metadata.labels if node else {})
+        profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}, situation))
+        timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile, policy)
         joined = groups.get(top.uid)
         key = (top.namespace, "" if joined else top.uid, joined)
-        by_top.setdefault(key, []).append(Member(holder, chain, profile.idle, timeout))
+        by_top.setdefault(key, []).append(Member(holder, chain, profile.idle, timeout, profile.name))
     return [_workload(members, joined, policy) for (_, _, joined), members in by_top.items()]
 
 
-def subject_of(chain: Chain, namespace_labels: Mapping[str, str]) -> Subject:
-    pod = chain[0].item.metadata
-    return Subject(pod.namespace, namespace_labels, pod.labels, tuple(link.item.kind for link in chain[1:]) or ("Pod",))
+def subject_of(chain: Chain, namespace_labels: Mapping[str, str], situation: Situation = UNKNOWN) -> Subject:
+    pod, kinds = chain[0].item.metadata, tuple(link.item.kind for link in chain[1:]) or ("Pod",)
+    return Subject(pod.namespace, namespace_labels, pod.labels, kinds, situation)
 
 
 def annotations_of(chain: Chain) -> Mapping[str, str]:
@@ -135,11 +154,17 @@ def _workload(members: list[Member], joined: Group | None, policy: Policy) -> Wo
         method = Obstacle(Reason.EXEMPT, exemption)
     elif joined:
         methods = [method_for([member.chain], action) for member in members]
-        method = next((m for m in methods if m[0] is Reason.UNSUPPORTED_OWNER), Method("evict", "evicted"))
+        method = next((m for m in methods if isinstance(m, Obstacle)), methods[0])
     else:
         method = method_for([member.chain for member in members], action)
+    top, server = workload_of(members[0].chain), None
+    if isinstance(method, Method) and method.verb == "evict":
+        if server := server_of(top.item.metadata, policy.jupyterhub):
+            method = Method("stop", "stopped")
+        elif not joined and marks_of(top.item.metadata, _GANGS):
+            method = Obstacle(Reason.UNSAFE_RELEASE, "it is in a pod group that groupBy leaves out")
     enforced = all(member.idle.mode == "enforce" for member in members)
-    return Workload(workload_of(members[0].chain), tuple(members), method, enforced, joined)
+    return Workload(top, tuple(members), method, enforced, joined, server=server)
 
 
 def _exemption(member: Member, policy: Policy) -> str | None:

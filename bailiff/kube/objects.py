@@ -105,6 +105,8 @@ class PodSpec(Partial, frozen=True):
     affinity: Json = {}
     tolerations: tuple[Toleration, ...] = ()
     termination_grace_period_seconds: int = 30
+    resources: Resources = Resources()
+    overhead: Quantities = {}
 
 
 class Phase(Partial, frozen=True):

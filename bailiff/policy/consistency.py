@@ -81,6 +81,8 @@ def _profiles(policy: Policy) -> Iterator[Fault]:
                 f"{key}.requests.extraResources",
                 "this holds for the whole cluster: set it under the top-level requests",
             )
+        if profile.requests != policy.requests and (profile.match.gpu_types or profile.match.node_labels):
+            yield f"{key}.requests", "a pod has no node yet at admission, so a profile by hardware can set only idle"
         by_namespace = profile.match.namespaces or profile.match.namespace_labels
         if not by_namespace and (loosened := _loosened(policy.requests, profile.requests)):
             hint = "so it must match by namespaces or namespaceLabels: users choose their own labels and kinds"

@@ -1,6 +1,7 @@
 """Every policy key, with its default. The parser and the JSON Schema both derive from these types."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ from msgspec import Meta, Struct, field
 
 from bailiff import names
 from bailiff.kube.selectors import has_labels
+from bailiff.policy.calendar import parse_window
 from bailiff.times import DAY, HOUR, MINUTE
 
 # The title names how the text is read; see `_SCALARS` in parse.py.
@@ -18,6 +20,7 @@ Timeout = Annotated[float, Meta(title="timeout")]  # a period, or "never"
 Mebibytes = Annotated[int, Meta(title="memory")]
 Cores = Annotated[float, Meta(title="cores")]
 MetadataKey = Annotated[str, Meta(title="key")]  # of a label or an annotation
+During = Annotated[str, Meta(title="during")]
 Zone = Annotated[str, Meta(title="zone")]
 Url = Annotated[str, Meta(title="url")]
 Port = Annotated[int, Meta(ge=1, le=65535)]
@@ -98,9 +101,7 @@ class Exempt(Section, frozen=True):
         return None
 
     def covers_model(self, model: str) -> bool:
-        """Any part of the model counts, in any case: A100 covers NVIDIA-A100-SXM4-40GB."""
-        model = model.lower().replace(" ", "-")
-        return any(fnmatchcase(model, f"*{wanted.lower().replace(' ', '-')}*") for wanted in self.gpu_types)
+        return any_part(self.gpu_types, model)
 
 
 class Match(Section, frozen=True):
@@ -108,6 +109,36 @@ class Match(Section, frozen=True):
     namespace_labels: Labels = {}
     labels: Labels = {}
     kinds: tuple[str, ...] = ()
+    gpu_types: tuple[str, ...] = ()
+    node_labels: Labels = {}
+    min_gpus: NonNegative = 0  # of the pod, in cards
+    during: tuple[During, ...] = ()
+
+    @property
+    def situational(self) -> bool:
+        """Whether it goes by the calendar or the hardware, which a stamp made at admission cannot follow."""
+        return bool(self.gpu_types or self.node_labels or self.min_gpus or self.during)
+
+    def holds_in(self, situation: "Situation") -> bool:
+        at = situation.at
+        return (
+            (not self.gpu_types or any(any_part(self.gpu_types, model) for model in situation.models))
+            and has_labels(self.node_labels, situation.node_labels)
+            and situation.cards + 1e-6 >= self.min_gpus
+            and (not self.during or (at is not None and any(parse_window(text).holds(at) for text in self.during)))
+        )
+
+
+class Situation(Struct, frozen=True):
+    """When and where a pod runs. What is not known matches nothing."""
+
+    at: datetime | None = None  # by the wall clock of the policy's time zone
+    cards: float = 0
+    models: tuple[str, ...] = ()
+    node_labels: Mapping[str, str] = {}
+
+
+UNKNOWN = Situation()
 
 
 class Subject(Struct, frozen=True):
@@ -117,6 +148,7 @@ class Subject(Struct, frozen=True):
     namespace_labels: Mapping[str, str]
     labels: Mapping[str, str]  # the pod's
     kinds: tuple[str, ...]  # of the owners, as far as they are known; "Pod" for a pod with none
+    situation: Situation = UNKNOWN
 
 
 class Profile(Section, frozen=True):
@@ -134,6 +166,7 @@ class Profile(Section, frozen=True):
             and has_labels(match.namespace_labels, subject.namespace_labels)
             and has_labels(match.labels, subject.labels)
             and (not match.kinds or any(a.lower() == b.lower() for a in match.kinds for b in subject.kinds))
+            and match.holds_in(subject.situation)
         )
 
 
@@ -291,12 +324,23 @@ class Policy(Section, frozen=True):
     accounts: Accounts = Accounts()
     findings: Findings = Findings()
 
+    @property
+    def situational(self) -> bool:
+        return any(profile.match.situational for profile in self.profiles)
+
     def profile_for(self, subject: Subject) -> Profile:
         """The first profile that matches, or the top-level settings under the name `default`."""
         for profile in self.profiles:
             if profile.applies_to(subject):
                 return profile
         return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
+
+
+@lru_cache(maxsize=256)
+def any_part(parts: tuple[str, ...], model: str) -> bool:
+    """Any part of a GPU's model counts, in any case: A100 covers NVIDIA-A100-SXM4-40GB."""
+    model = model.lower().replace(" ", "-")
+    return any(fnmatchcase(model, f"*{part.lower().replace(' ', '-')}*") for part in parts)
 
 
 @lru_cache(maxsize=4096)

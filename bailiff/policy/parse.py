@@ -14,6 +14,7 @@ import yaml
 from msgspec import inspect as types
 
 from bailiff import yamlfile
+from bailiff.policy.calendar import parse_window
 from bailiff.policy.consistency import inconsistencies
 from bailiff.policy.model import Policy, Profile
 from bailiff.quantities import MIB, parse_quantity
@@ -200,6 +201,11 @@ def _metadata_key(text: str) -> str:
     raise ValueError(f"{quoted(text)} is not the key of a label or an annotation: use the key alone, such as {example}")
 
 
+def _during(text: str) -> str:
+    parse_window(text)
+    return text
+
+
 def _zone(text: str) -> str:
     try:
         return ZoneInfo(text).key
@@ -225,5 +231,6 @@ _SCALARS: dict[str, Callable[[str], object]] = {
     "url": parse_url,
     "cores": _cores,
     "zone": _zone,
+    "during": _during,
     "key": _metadata_key,
 }

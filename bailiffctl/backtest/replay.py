@@ -6,6 +6,7 @@ from bailiff.gpus.demand import MIG_SLICES, Demand
 from bailiff.gpus.stacks import Stack
 from bailiff.kube.objects import Meta, Pod, PodSpec
 from bailiff.overrides import TimeoutInForce
+from bailiff.policy.calendar import parse_window, wall_clock
 from bailiff.policy.model import Policy
 from bailiff.times import HOUR, format_instant
 from bailiffctl.report import Row
@@ -55,6 +56,7 @@ class Replay:
         self.pods = 0
         self.held_gpu_hours = self.unknown_gpu_hours = 0.0
         self._policy, self._timeouts, self._ledger = policy, timeouts, Ledger()
+        self._in_force: list[bool] = []
         self._seen: dict[tuple[str, PodLabel], _Seen] = {}
 
     def step(self, readings: list[Reading], now: float) -> None:
@@ -62,11 +64,15 @@ class Replay:
         policy, ledger, settings = self._policy, self._ledger, self._policy.telemetry
         for reading in readings:
             for label in reading.pods:
-                self._meet(label, reading)
+                self._meet(label, reading, now)
         if gone := [key for key, seen in self._seen.items() if now - seen.last > settings.max_gap]:
             for key in gone:
                 del self._seen[key]
             ledger.keep_only({seen.trials[0].workload.uid for seen in self._seen.values()}, ledger.nodes.keys())
+        if (calendar := self._calendar(now)) != self._in_force:
+            self._in_force = calendar
+            for (_, label), seen in self._seen.items():
+                self._regroup(label, seen, now)
         ledger.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._seen}, policy, now)
         for seen in self._seen.values():
             member = seen.trials[0].workload.members[0]
@@ -99,20 +105,29 @@ class Replay:
         if busy_at > trial.reclaimed_at:  # its owner would have restored it, and it can be reclaimed again
             reclaim.worked_again_at, trial.reclaim = format_instant(busy_at), None
 
-    def _meet(self, label: PodLabel, reading: Reading) -> None:
+    def _meet(self, label: PodLabel, reading: Reading, now: float) -> None:
         if (seen := self._seen.get((reading.node, label))) is None:
             seen = self._seen[reading.node, label] = _Seen(reading.at, reading.at)
             self.pods += 1
         seen.last = reading.at
         if reading.device not in seen.devices:
             seen.devices[reading.device] = reading
-            trials = [_Trial(workload) for workload in self._workloads(label, reading, seen)]
-            for old, new in zip(seen.trials, trials, strict=False):
-                old.workload = new.workload
-            seen.trials = seen.trials or trials
+            self._regroup(label, seen, now)
 
-    def _workloads(self, label: PodLabel, reading: Reading, seen: _Seen) -> list[Workload]:
+    def _calendar(self, now: float) -> list[bool]:
+        """Which of the profiles' windows are open."""
+        at = wall_clock(now, self._policy.time_zone)
+        return [parse_window(text).holds(at) for profile in self._policy.profiles for text in profile.match.during]
+
+    def _regroup(self, label: PodLabel, seen: _Seen, now: float) -> None:
+        trials = [_Trial(workload) for workload in self._workloads(label, seen, now)]
+        for old, new in zip(seen.trials, trials, strict=False):
+            old.workload = new.workload
+        seen.trials = seen.trials or trials
+
+    def _workloads(self, label: PodLabel, seen: _Seen, now: float) -> list[Workload]:
         """History knows no owners, so each pod is a workload of its own."""
+        *_, reading = seen.devices.values()
         meta = Meta(label.name, label.namespace, f"{reading.node} {label} {seen.started}")
         cards = sum(1 / MIG_SLICES if device.is_mig else 1 for device in seen.devices.values())
         demand = Demand(
@@ -120,6 +135,6 @@ class Replay:
         )
         node = NO_GPUS._replace(models=(reading.model,) if reading.model else ())
         holder = Holder(Pod(meta, PodSpec(node_name=reading.node)), node, demand, started=seen.started)
-        (draft,) = group([(holder, (pod_link(meta),))], self._policy, {})
+        (draft,) = group([(holder, (pod_link(meta),))], self._policy, {}, now=now)
         others = [draft.members[0]._replace(timeout=TimeoutInForce(seconds, "")) for seconds in self._timeouts]
         return [draft, *(draft._replace(members=(member,)) for member in others)]

@@ -163,7 +163,8 @@ async def check_rights(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterato
         if (kind := workload_of(chain).kind) and kind.switch:
             reaper |= {(verb, kind.group, kind.plural) for verb in ("get", "patch", "delete")[: 2 + deletes]}
     for owner in fleet.policy.owners:
-        reaper |= {(verb, owner.api_version.partition("/")[0], owner.plural) for verb in ("list", "watch", "patch")}
+        verbs = ("list", "watch", "patch") if owner.field else ("list", "watch")
+        reaper |= {(verb, owner.api_version.partition("/")[0], owner.plural) for verb in verbs}
     for account, rights in ((names.WEBHOOK, set(watched)), (names.REAPER, reaper)):
         lacking = [
             f"{verb} {resource}.{group}".rstrip(".")

@@ -16,6 +16,8 @@ _HOLDS: dict[str, str] = {
     Reason.STATE_TOO_NEW: "Upgrade again, or delete the ConfigMap gpu-bailiff-state.",
     Reason.DISRUPTION_BUDGET: "Loosen their budgets, or set idle.disruptionBudgets to ignore.",
     Reason.BACKED_OFF: "See with gpu-bailiff explain which controller undoes their reclaims.",
+    Reason.HUB_UNAVAILABLE: "See why with gpu-bailiff explain, and check the Hub's URL and token in the policy.",
+    Reason.NOT_TOLD: "No receiver accepts their warnings. Try gpu-bailiff notify-test, and check their contacts.",
     Reason.REFUSED: "See why with gpu-bailiff explain.",
 }
 

@@ -7,7 +7,8 @@ from bailiff.dry_runs import ASSUME_KINDS
 from bailiff.kube.client import MERGE, ApiError, Kube
 from bailiff.kube.objects import Json
 from bailiff.kube.resources import PODS
-from bailiff.policy.model import Policy
+from bailiff.policy.calendar import wall_clock
+from bailiff.policy.model import Policy, Situation
 from bailiff.times import MINUTE, format_duration, format_instant
 from reaper.owners.chain import Chain
 from reaper.owners.release import path_of
@@ -21,7 +22,8 @@ def policy_objection(
     policy: Policy, holders: Sequence[Chain], namespace_labels: Mapping[str, str], until: float, now: float
 ) -> str:
     """As for the reaper, the highest ceiling among the holders counts."""
-    ceiling = max(policy.profile_for(subject_of(chain, namespace_labels)).idle.max_timeout for chain in holders)
+    today = Situation(wall_clock(now, policy.time_zone))
+    ceiling = max(policy.profile_for(subject_of(chain, namespace_labels, today)).idle.max_timeout for chain in holders)
     if until <= now + ceiling + _SLACK:
         return ""
     latest = format_instant(now + ceiling)

@@ -33,14 +33,14 @@ class Write(NamedTuple):
     body: Json
     took: Callable[[Json], bool] = lambda _: True  # an older CRD silently drops a field that it does not know
 
-    async def send(self, kube: Kube, *, dry_run: bool = False) -> None:
+    async def send(self, kube: Kube, *, dry_run: bool = False) -> Json:
         content_type = MERGE if self.method == "PATCH" else "application/json"
         # For deletions and evictions, the API server reads this option from the body.
         body = self.body | {"dryRun": ["All"]} if dry_run and self.method == "DELETE" else self.body
-        if not self.took(
-            await kube.send(self.method, self.path, body, content_type, {"dryRun": "All"} if dry_run else {})
-        ):
+        answer = await kube.send(self.method, self.path, body, content_type, {"dryRun": "All"} if dry_run else {})
+        if not self.took(answer):
             raise ApiError(422, "the API server drops the field that releases it; its CRD may be too old")
+        return answer
 
 
 def path_of(link: Link) -> str:
@@ -130,7 +130,8 @@ def _switch_of(workload: Link) -> Switch:
 
 
 def _preconditions(workload: Link) -> Json:
-    return {"uid": workload.item.metadata.uid, "resourceVersion": workload.item.metadata.resource_version}
+    meta = workload.item.metadata
+    return {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if meta.resource_version else {})
 
 
 def _scaler_of(workload: Unstructured, scalers: Sequence[Unstructured]) -> r.PausedScaler | None:

@@ -1,6 +1,6 @@
 """Undoes a release, with the caller's own rights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, dig
@@ -13,19 +13,20 @@ class NotRestorable(Exception):
     pass
 
 
-async def restore(kube: Kube, kind: Kind, path: str) -> r.Reclaimed:
-    """The record goes last, so a restore that is interrupted can be run again."""
+async def restore(kube: Kube, kind: Kind, path: str, *, check: Callable[[Json], None] = lambda _: None) -> r.Reclaimed:
+    """The record goes last, so a restore that is interrupted can be run again. `check` may raise NotRestorable."""
     for last_try in (False, False, False, True):
         try:
-            return await _restore(kube, kind, path)
+            return await _restore(kube, kind, path, check)
         except ApiError as error:
             if error.status != 409 or last_try:  # its controller was writing its status
                 raise
     raise AssertionError
 
 
-async def _restore(kube: Kube, kind: Kind, path: str) -> r.Reclaimed:
+async def _restore(kube: Kube, kind: Kind, path: str, check: Callable[[Json], None]) -> r.Reclaimed:
     document = await kube.get(path, Json)
+    check(document)
     namespace, record = document["metadata"]["namespace"], trusted_record(kind, document)
     scaler = await kube.find(r.SCALED_OBJECTS.path(namespace, record.keda.name), Json) if record.keda else None
     inactive = await r.deactivated(kube, namespace, record)

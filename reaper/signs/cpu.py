@@ -9,7 +9,7 @@ from bailiff.kube.objects import Pod
 from bailiff.policy.model import Policy
 from bailiff.text import counted
 from reaper.owners.companions import with_companions
-from reaper.signs.life import Life, Sign, Standing, Survey, together
+from reaper.signs.life import Life, Sign, Standing, Survey, patience, together
 from reaper.signs.usage import Meter, Usage
 from reaper.telemetry.http import FetchError
 from reaper.workloads import Workload
@@ -32,7 +32,7 @@ class CpuSource:
         faults: list[str] = []
         meter = self._meters[0]
         try:
-            async with asyncio.timeout(max(3, policy.telemetry.interval / 3)):
+            async with asyncio.timeout(patience(policy)):
                 for meter in self._meters:
                     if await meter.look_for(policy, now):
                         await self._measure(meter, asked, lives, faults, policy, now)

@@ -41,6 +41,11 @@ class Survey(NamedTuple):
     standings: Sequence[Standing] = ()
 
 
+def patience(policy: Policy) -> float:
+    """How long a source may keep a sweep waiting."""
+    return max(3, policy.telemetry.interval / 3)
+
+
 class SignSource(Protocol):
     async def read(self, workloads: Sequence[Workload], policy: Policy, now: float) -> Survey:
         """`workloads` are those whose GPUs are idle. A failure is a doubt in the survey, never an exception."""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
+from yarl import URL
 
 from bailiff import names
 from bailiff.policy.model import Auth
@@ -14,6 +15,10 @@ from bailiff.policy.model import Auth
 
 class FetchError(Exception):
     """Its text goes into pod conditions, so it holds no address or secret and stays the same while the fault does."""
+
+    def __init__(self, message: str = "", status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status  # 0 where there was no answer
 
 
 class Access(NamedTuple):
@@ -48,25 +53,28 @@ def _trusting(pem: str) -> ssl.SSLContext:
 
 async def fetch(
     session: aiohttp.ClientSession,
-    url: str,
+    url: str | URL,
     access: Access,
     *,
     seconds: float,
     max_bytes: int,
     params: Mapping[str, str] | None = None,
+    method: str = "GET",
+    expected: tuple[int, ...] = (200,),
 ) -> bytes:
     try:
-        async with session.get(
+        async with session.request(
+            method,
             url,
             params=params,
             headers=access.headers,
             ssl=access.tls,
-            server_hostname=access.server_name if url.startswith("https:") else None,
+            server_hostname=access.server_name if str(url).startswith("https:") else None,
             timeout=aiohttp.ClientTimeout(total=seconds),
             allow_redirects=False,
         ) as response:
-            if response.status != 200:
-                raise FetchError(f"it answers {response.status}")
+            if response.status not in expected:
+                raise FetchError(f"it answers {response.status}", response.status)
             chunks, size = [], 0
             async for chunk in response.content.iter_any():
                 if (size := size + len(chunk)) > max_bytes:

@@ -259,7 +259,7 @@ def test_each_trap_is_heeded(world):
     }
     for app, (reason, words) in verdicts.items():
         assert words in world.verdict(app, reason)[1]
-    assert "StatefulSet/no-pods would delete its volumes" in world.verdict("workers", "UnsafeRelease", "Refused")[1]
+    assert "StatefulSet/no-pods would delete its volumes" in world.verdict("workers", "UnsafeRelease")[1]
     world.gone("wrong-kind", "unselected", "no-controller", "blocking", "consumer", "step", "server")
     assert (world.field(serving, *REPLICAS), world.field(server, *REPLICAS), world.field(entry, "spec", "active")) == (
         1,

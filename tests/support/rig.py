@@ -71,7 +71,7 @@ class Rig:
         self.set_policy(policy)
         node = msgspec.convert(SimulatedNode("n", cards=cards).manifest(), Node)
         self.inventory.nodes = {"n": (node, describe(node, self.policy.requests))}
-        self.store = StateStore(self.kube)
+        self.store, self.hubs = StateStore(self.kube), None
         self.new_leader()
 
     def new_leader(self):

@@ -34,7 +34,9 @@ class Timeline:
         self.life, self.hold = lambda: Life(), None
         self.page = lambda: dcgm_page(node, self.now)
         self._parsers = [PageParser(node.name, per_container=flag) for flag in (False, True)]
-        self._gpus = describe(msgspec.convert(node.manifest(), Node), self.policy.requests)
+        described = msgspec.convert(node.manifest(), Node)
+        self._gpus = describe(described, self.policy.requests)
+        self._nodes = {node.name: (described, self._gpus)}
         self._workloads = None
 
     def add(self, name, activity="idle", limits=manifests.ONE_GPU, devices=1, **spec):
@@ -61,11 +63,13 @@ class Timeline:
         return self.pods[name]["status"]
 
     def workloads(self):
-        if self._workloads is None:
+        if self._workloads is None or self.policy.situational:
             holders = [
                 holder_of(msgspec.convert(pod, Pod), self._gpus, self.policy.requests, {}) for pod in self.pods.values()
             ]
-            self._workloads = group([(h, (pod_link(h.pod.metadata),)) for h in holders], self.policy, {})
+            self._workloads = group(
+                [(h, (pod_link(h.pod.metadata),)) for h in holders], self.policy, {}, self._nodes, self.now
+            )
         return self._workloads
 
     def run(self, seconds):

@@ -6,6 +6,12 @@
     - name: {{ $name }}
       expression: |- {{- include "confine.ownKeys" (splitList "." $path) | nindent 8 }}
     {{- end }}
+    {{- range $name, $object := dict "recorded" "old" "recording" "new" }}
+    - name: {{ $name }}
+      expression: |-
+        variables.{{ $object }}.metadata.?annotations[?'gpu-bailiff/reclaimed'].orValue('')
+          .findAll('"replicas"],"value":0(,"before":[0-9]+)?').map(text, text.find('[0-9]+$')).map(n, n == '0' ? 1 : int(n))
+    {{- end }}
   matchConstraints:
     resourceRules:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/status]}
@@ -18,10 +24,10 @@
       {{- end }}
       {{- end }}
   validations:
-    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort a Volcano Job
+    - message: the reaper may create only its own ConfigMaps, its Lease and commands that abort or resume a Volcano Job
       expression: |-
         request.operation != 'CREATE'
-        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action == 'AbortJob'
+        || (variables.resource == 'bus.volcano.sh/commands' ? variables.new.action in ['AbortJob', 'ResumeJob']
           : variables.resource != '/configmaps' ? request.name == 'gpu-bailiff-reaper'
           : request.name in ['gpu-bailiff-state', 'gpu-bailiff-notices'] || request.name.startsWith('gpu-bailiff-ledger-'))
     - message: of a pod, the reaper may change only the condition gpu-bailiff/Idle
@@ -30,10 +36,15 @@
         variables.new.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
           == variables.old.status.?conditions.orValue([]).filter(c, c.type != 'gpu-bailiff/Idle')
         && {{ include "confine.only" (list "/status/conditions") | indent 8 | trim }})
-    - message: the reaper may scale only to 0
+    - message: the reaper may scale only to 0, or from there back to the count in its record
       expression: |-
         request.operation != 'UPDATE'
         || variables.new.?spec.?replicas.orValue(0) in [dyn(0), variables.old.?spec.?replicas.orValue(0)]
+        || (variables.old.?spec.?replicas.orValue(0) == 0 && variables.new.spec.replicas in variables.recorded)
+    - message: the reaper may record only the count that was there
+      expression: |-
+        request.operation != 'UPDATE'
+        || variables.recording.all(n, n in variables.recorded || n == variables.old.?spec.?replicas.orValue(1))
     {{- range $owners }}
     {{- if .fields }}
     {{- /* Other webhooks add labels and annotations to any update, so those maps are judged by who wrote each key. */}}

@@ -1,0 +1,78 @@
+"""A profile's `during`: times of the week, and ranges of dates, by the wall clock of the policy's time zone."""
+
+import re
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from bailiff.text import quoted
+
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WHOLE_DAY = 24 * 60
+_DATES = re.compile(r"(\d{4}-\d\d-\d\d)(?:/(\d{4}-\d\d-\d\d))?", re.ASCII)
+_WEEKLY = re.compile(r"([a-z,-]+)? ?(?:(\d\d?):([0-5]\d)-(\d\d?):([0-5]\d))?", re.ASCII)
+_EXAMPLES = 'write it like "Mon-Fri 08:00-20:00", "22:00-06:00", "Sat,Sun" or "2027-01-20/2027-01-31"'
+
+
+class Window(NamedTuple):
+    days: frozenset[int] = frozenset(range(7))
+    opens: int = 0  # in minutes after midnight
+    closes: int = _WHOLE_DAY
+    first: date = date.min
+    last: date = date.max
+
+    def holds(self, at: datetime) -> bool:
+        minute, day = 60 * at.hour + at.minute, at.date()
+        if self.closes < self.opens and minute < self.closes:  # it belongs to the day on which it opened
+            return (day - timedelta(days=1)).weekday() in self.days
+        within = self.opens <= minute and (minute < self.closes or self.closes < self.opens)
+        return within and day.weekday() in self.days and self.first <= day <= self.last
+
+
+def wall_clock(now: float, zone: str) -> datetime:
+    return datetime.fromtimestamp(now // 60 * 60, ZoneInfo(zone))
+
+
+@lru_cache(maxsize=1024)
+def parse_window(text: str) -> Window:
+    """Raises ValueError."""
+    tidy = re.sub(r" ?([,/-]) ?", r"\1", " ".join(text.lower().replace("\N{EN DASH}", "-").split()))
+    try:
+        if dates := _DATES.fullmatch(tidy):
+            return _dates(date.fromisoformat(dates[1]), date.fromisoformat(dates[2] or dates[1]))
+        if tidy and (weekly := _WEEKLY.fullmatch(tidy)):
+            window = Window(_days(weekly[1])) if weekly[1] else Window()
+            return _hours(window, *map(int, weekly.groups()[1:])) if weekly[2] else window
+    except ValueError as error:
+        raise ValueError(f"{quoted(text)} is not allowed: {error}") from None
+    raise ValueError(f"{quoted(text)} is not allowed: {_EXAMPLES}")
+
+
+def _dates(first: date, last: date) -> Window:
+    if last < first:
+        raise ValueError(f"it ends before it begins; did you mean {last}/{first}?")
+    return Window(first=first, last=last)
+
+
+def _hours(window: Window, hour: int, minute: int, end_hour: int, end_minute: int) -> Window:
+    opens, closes = 60 * hour + minute, 60 * end_hour + end_minute
+    if opens >= _WHOLE_DAY or closes > _WHOLE_DAY or opens == closes:
+        raise ValueError("use two different times from 00:00 to 24:00")
+    return window._replace(opens=opens, closes=closes)
+
+
+def _days(text: str) -> frozenset[int]:
+    days: set[int] = set()
+    for span in text.split(","):
+        first, dash, last = span.partition("-")
+        start, end = _day(first), _day(last if dash else first)
+        days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
+    return frozenset(days)
+
+
+def _day(word: str) -> int:
+    for number, name in enumerate(_DAYS):
+        if len(word) >= 3 and name.startswith(word):
+            return number
+    raise ValueError(f"{quoted(word)} is no day; use {', '.join(name[:3].title() for name in _DAYS)}")

@@ -1,0 +1,1 @@
+"""JupyterHub: which pods are its servers, and stopping and starting those through its API."""

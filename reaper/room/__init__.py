@@ -1,0 +1,67 @@
+"""Plans placements with the CPU and memory that other pods have taken, which only the API server knows."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+
+import structlog
+
+from bailiff.kube.client import ApiError
+from bailiff.kube.objects import Pod
+from bailiff.kube.resources import PODS, UNFINISHED
+from bailiff.policy.model import Policy
+from reaper.contention import Floor, Load, compute_load
+from reaper.inventory import Inventory
+from reaper.workloads import Workload
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_ROUNDS = 6
+_REMEMBERED_SWEEPS = 20
+
+
+class Room:
+    """A plan assumes that a node it has not read is empty. Each node that it uses is read, and then it plans again."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        # Remembered, so that a search among many full nodes gets further in each sweep.
+        self._read: dict[str, tuple[float, dict[str, Load]]] = {}
+
+    async def plan(
+        self,
+        planner: Callable[[Floor], T],
+        workloads: Iterable[Workload],
+        policy: Policy,
+        leaving: Collection[str] = (),
+    ) -> T | None:
+        """None if no plan could be confirmed."""
+        started, workloads = time.time(), list(workloads)
+        oldest = started - _REMEMBERED_SWEEPS * policy.telemetry.interval
+        self._read = {node: read for node, read in self._read.items() if read[0] > oldest}
+        fresh: set[str] = set()
+        for _ in range(_ROUNDS):
+            compute = {node: loads for node, (_, loads) in self._read.items()}
+            floor = Floor(workloads, leaving, self._inventory.nodes, policy.requests, compute)
+            plan = planner(floor)
+            if not (unread := floor.relied_on - fresh):
+                return plan
+            try:
+                await asyncio.gather(*map(self._read_node, unread))
+            except ApiError as error:
+                log.warning("a node's pods cannot be listed", cause=str(error))
+                break
+            fresh |= unread
+        return None
+
+    async def _read_node(self, node: str) -> None:
+        params = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED['fieldSelector']}"}
+        loads = {
+            pod.metadata.uid: compute_load(pod)
+            async for page in self._inventory.kube.pages(PODS.path(), Pod, params)
+            for pod in page.items or ()
+            if not pod.metadata.deletion_timestamp
+        }
+        self._read[node] = (time.time(), loads)
