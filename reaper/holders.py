@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus import stacks as s
-from bailiff.gpus.claims import Objects, allocated_devices
-from bailiff.gpus.demand import Ask, Card, Demand, pod_demand
+from bailiff.gpus.claims import AMD_DRIVER, Objects, allocated_devices
+from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
 from bailiff.kube.objects import Container, Pod, Resources
@@ -28,6 +28,7 @@ class Holder(NamedTuple):
     started: float | None = None  # the latest start of a main container, once all have started
     gpu_containers: int = 1
     mislabelled: str = ""  # why the exporter's pod labels cannot be trusted for it
+    foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that DCGM sees
 
     @property
     def uid(self) -> str:
@@ -41,7 +42,7 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
     demand = demand_on(node, pod, requests, Ask(Stack.DRA, len(claimed), len(claimed)) if claimed else None)
     if not demand.stacks:
         return None
-    containers = pod.spec.containers + pod.spec.init_containers
+    containers = pod.spec.containers + _unfinished_init_containers(pod)
     mislabelled = ""
     if node.sharing == "mps" or (requests.sharing == "mps" and node.sharing == "none"):
         mislabelled = "under MPS the exporter can name the wrong GPU"
@@ -50,7 +51,10 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
     ):
         mislabelled = f"a container is privileged or sets {s.VISIBLE_DEVICES}, so it can use any GPU of its node"
     gpu_containers = sum(bool(s.container_amounts(c, requests.extra_resources)) for c in pod.spec.containers)
-    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled)
+    foreign = _foreign_resource(pod, node, requests) if Stack.OTHER in demand.stacks else ""
+    if claimed and (amd := allocated_devices(pod, claims, (AMD_DRIVER,))):
+        foreign, claimed = f"{AMD_DRIVER} device", claimed - amd  # drivers name their devices alike
+    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign)
 
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:
@@ -58,6 +62,23 @@ def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None =
     if node.sharing in ("hami", "time-slicing", "mps"):
         requests = replace(requests, sharing=node.sharing)
     return pod_demand(pod.metadata.annotations, pod.spec, requests, node.card, claimed)
+
+
+def _unfinished_init_containers(pod: Pod) -> tuple[Container, ...]:
+    if not pod.spec.init_containers:
+        return ()
+    ended = {status.name for status in pod.status.init_container_statuses if status.state.terminated}
+    return tuple(c for c in pod.spec.init_containers if c.is_sidecar or c.name not in ended)
+
+
+def _foreign_resource(pod: Pod, node: GpuNode, requests: Requests) -> str:
+    """One of `extraResources` is sure to be the node's cards only if it is NVIDIA's and the node offers no other."""
+    for amounts in amounts_by_container(pod.spec, requests.extra_resources).values():
+        for name in amounts:
+            renamed = name.startswith("nvidia.com/") and node.resources.keys() == {name}
+            if s.stack_of(name, requests.extra_resources) is Stack.OTHER and not renamed:
+                return name
+    return ""
 
 
 def _started(pod: Pod) -> float | None:

@@ -10,7 +10,8 @@ from bailiff.kube.objects import Json, Pod, PodClaim, Unstructured, dig
 
 Objects = Mapping[tuple[str, str], Unstructured]
 
-DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
+AMD_DRIVER = "gpu.amd.com"
+DRIVERS = ("gpu.nvidia.com", AMD_DRIVER)
 _CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
 
 
@@ -52,7 +53,7 @@ class Claims(Struct, frozen=True):
         )
 
 
-def allocated_devices(pod: Pod, claims: Objects) -> frozenset[str]:
+def allocated_devices(pod: Pod, claims: Objects, drivers: tuple[str, ...] = DRIVERS) -> frozenset[str]:
     """The GPUs in the pod's claims, each as pool/device."""
     references = pod.spec.resource_claims + pod.status.resource_claim_statuses
     held = [claims.get((pod.metadata.namespace, reference.resource_claim_name)) for reference in references]
@@ -61,5 +62,5 @@ def allocated_devices(pod: Pod, claims: Objects) -> frozenset[str]:
         for claim in held
         if claim
         for result in dig(claim.status, "allocation", "devices", "results") or []
-        if result.get("driver") in DRIVERS and not result.get("adminAccess")
+        if result.get("driver") in drivers and not result.get("adminAccess")
     )

@@ -23,6 +23,10 @@ MODEL_LABELS = (
     "gpuType",
     "gpu",
 )
+_GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+_GKE_STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+_GKE_STRATEGIES = {"time-sharing": "time-slicing", "mps": "mps"}
 _DEFAULT_SPLIT = 10  # HAMi and Volcano vgpu advertise each card this many times
 
 
@@ -33,6 +37,7 @@ class GpuNode(NamedTuple):
     allocatable: float
     resources: Amounts  # allocatable, in each resource's own units
     sharing: str  # the NVIDIA plugin's strategy, or "hami", or "none"
+    partitions: int = 0  # MIG instances that it advertises as nvidia.com/gpu
 
     @property
     def model(self) -> str:
@@ -57,12 +62,15 @@ def describe(node: Node, requests: Requests) -> GpuNode:
 
     replicas = _whole(label("replicas")) or 1
     sharing = label("sharing-strategy") or "none"
+    # GKE's own plugin shares the cards, and then NVIDIA's labels, if there are any, know nothing of it.
+    if replicas == 1 and (clients := _whole(labels.get(_GKE_CLIENTS, ""))) > 1:
+        replicas, sharing = clients, _GKE_STRATEGIES.get(labels.get(_GKE_STRATEGY, "").lower(), sharing)
     if registered or (requests.sharing == "hami" and sharing == "none"):
         count = len(registered) or _whole(label("count"))
         sharing, replicas = "hami", max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else _DEFAULT_SPLIT
     elif sharing == "none" and (replicas > 1 or model.endswith("-SHARED")):
         sharing = "time-slicing"
-    profile = re.search(r"-MIG-([0-9])g\.", model)
+    profile = re.search(r"-MIG-([0-9])g\.", model) or re.match(r"([0-9])g\.", labels.get(_GKE_PARTITION, ""))
     unit = (int(profile[1]) / MIG_SLICES if profile else 1) / replicas
     # A DRA driver advertises no resource, which leaves only the label.
     counted = _whole(label("count")) if not node.status.capacity.keys() & s.RESOURCES.keys() and not capacity else 0
@@ -72,7 +80,10 @@ def describe(node: Node, requests: Requests) -> GpuNode:
         if not mib and resource in capacity and cards:
             mib = int(capacity[resource] * s.mib_per_unit(resource, requests) / cards)
     card = Card(mib or None, unit)
-    return GpuNode(models, card, cards, _cards(allocatable, card, requests) or counted, allocatable, sharing)
+    partitions = int(sum(allocatable.values())) // replicas if profile or "-MIG-" in model else 0
+    return GpuNode(
+        models, card, cards, _cards(allocatable, card, requests) or counted, allocatable, sharing, partitions
+    )
 
 
 def slim_node(node: Node) -> Node:

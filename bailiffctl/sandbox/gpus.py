@@ -3,6 +3,7 @@
 import random
 import uuid
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
 from bailiff.kube.objects import Json
@@ -24,7 +25,12 @@ LOADS = {
     "light": Load(18, 0.16, 0.05, 130, 130),
     "bursty": Load(0, 0, 0.00013, 70, 140),  # its requests fall between the spot samples
     "hung": Load(100, 0.99, 0.0004, 85, 85),
+    "faint": Load(14, 0.12, 0.03, 75, 75),
+    "resting": Load(0, 0, 0.00013, 72, 72),  # no work, but its open context keeps the clocks up
+    "probed": Load(1, 0.011, 0.002, 72, 72),  # a health probe's tiny kernels, and nothing else
+    "loading": Load(4, 0.03, 0.02, 80, 80),  # weights are copied to the card
 }
+_NO_KERNELS = ("idle", "resting")
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Row(NamedTuple):
 
     labels: dict[str, str]
     values: dict[str, float]
+    at: float | None = None  # the samples' own timestamp
 
 
 @dataclass
@@ -56,12 +63,24 @@ class Gpu:
     tenants: list[Tenant] = field(default_factory=list)
     millijoules: float = 1e9
     read_at: float | None = None
+    watts: float = 0
+
+    @property
+    def load(self) -> Load:
+        return max((LOADS.get(tenant.activity, LOADS["idle"]) for tenant in self.tenants), default=LOADS["idle"])
+
+    def _read_meter(self, node: "SimulatedNode", now: float) -> "Gpu":
+        """Power and energy are the whole card's. Its first MIG instance keeps them for all."""
+        siblings = [gpu for gpu in node.gpus if gpu.card == self.card]
+        meter, noise = siblings[0], node.random.uniform
+        if meter is self or meter.read_at != now:
+            mean_watts = fmean(gpu.load.mean_watts for gpu in siblings)
+            meter.millijoules += 1000 * (mean_watts + noise(-1, 1)) * max(0, now - (meter.read_at or now))
+            meter.watts, meter.read_at = fmean(gpu.load.watts for gpu in siblings) + noise(-1.5, 1.5), now
+        return meter
 
     def row(self, node: "SimulatedNode", now: float) -> Row:
-        load = max((LOADS.get(tenant.activity, LOADS["idle"]) for tenant in self.tenants), default=LOADS["idle"])
-        noise = node.random.uniform
-        self.millijoules += 1000 * (load.mean_watts + noise(-1, 1)) * max(0, now - (self.read_at or now))
-        self.read_at = now
+        load, meter, noise = self.load, self._read_meter(node, now), node.random.uniform
         labels = {
             "gpu": str(self.index),
             "UUID": self.card,
@@ -77,8 +96,8 @@ class Gpu:
         values: dict[str, float] = {
             "DCGM_FI_DEV_SM_CLOCK": 1410,
             "DCGM_FI_DEV_GPU_TEMP": 30 + load.utilization // 3,
-            "DCGM_FI_DEV_POWER_USAGE": round(load.watts + noise(-1.5, 1.5), 3),
-            "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": int(self.millijoules),
+            "DCGM_FI_DEV_POWER_USAGE": round(meter.watts, 3),
+            "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": int(meter.millijoules),
             "DCGM_FI_DEV_FB_USED": 9000 + node.random.choice((0, 2)) if self.tenants else 0,
             "DCGM_FI_PROF_GR_ENGINE_ACTIVE": load.engine or round(noise(0, 0.0003), 6),
             "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": round(load.dram * 0.7, 2),
@@ -133,14 +152,18 @@ class SimulatedNode:
             gpu.tenants.append(tenant)
 
     def monitor_rows(self, now: float) -> list[Row]:
-        rows = []
+        rows: list[Row] = []
         for gpu in self.gpus:
             for tenant in gpu.tenants:
-                load = LOADS[tenant.activity]
-                if tenant.last_kernel is None or tenant.activity != "idle":
+                stuck = self.scenario == "monitor-stuck-at-zero" or (
+                    self.scenario == "monitor-stuck-on-some" and not rows
+                )
+                activity = "idle" if stuck else tenant.activity
+                load = LOADS[activity]
+                if tenant.last_kernel is None or activity not in _NO_KERNELS:
                     tenant.last_kernel = now
                 figures = (load.utilization, 2**32, round(now - tenant.last_kernel, 3))
-                who = (tenant.namespace, tenant.pod, tenant.container, str(gpu.index))
+                who = (tenant.namespace, tenant.pod, tenant.container, str(gpu.index), gpu.card)
                 if self.monitor == "vcuda":
                     labels = dict(zip(("namespace", "pod_name", "container_name"), who, strict=False)) | {
                         "node": self.name
@@ -156,7 +179,7 @@ class SimulatedNode:
 
 _HAMI = {
     "hami": (
-        ("namespace", "pod", "container", "vdevice_index"),
+        ("namespace", "pod", "container", "vdevice_index", "device_uuid"),
         (
             "hami_container_device_utilization_ratio",
             "hami_vgpu_memory_used_bytes",
@@ -164,7 +187,7 @@ _HAMI = {
         ),
     ),
     "hami-old": (
-        ("podnamespace", "podname", "ctrname", "vdeviceid"),
+        ("podnamespace", "podname", "ctrname", "vdeviceid", "deviceuuid"),
         (
             "Device_utilization_desc_of_container",
             "vGPU_device_memory_usage_in_bytes",
@@ -176,10 +199,13 @@ _HAMI = {
 
 def render(rows: list[Row]) -> bytes:
     labels = [",".join(f'{key}="{value}"' for key, value in row.labels.items()) for row in rows]
+    stamps = ["" if row.at is None else f" {round(1000 * row.at)}" for row in rows]
     lines = []
     for name in dict.fromkeys(name for row in rows for name in row.values):
         lines += [f"# HELP {name} Simulated.", f"# TYPE {name} gauge"]
         lines += [
-            f"{name}{{{text}}} {row.values[name]}" for row, text in zip(rows, labels, strict=True) if name in row.values
+            f"{name}{{{text}}} {row.values[name]}{stamp}"
+            for row, text, stamp in zip(rows, labels, stamps, strict=True)
+            if name in row.values
         ]
     return "".join(line + "\n" for line in lines).encode()

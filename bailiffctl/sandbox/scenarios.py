@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 
+from bailiff.times import DAY
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
 
 Scenario = Callable[[list[Row], SimulatedNode], list[Row]]
@@ -96,6 +97,16 @@ def _dra(rows: list[Row], node: SimulatedNode) -> list[Row]:
     ]
 
 
+def _also_names_the_exporter(name: str, namespace: str) -> Scenario:
+    return lambda rows, node: [
+        Row(row.labels | {name: f"metrics-{node.name}", namespace: "gpu-operator"}, row.values) for row in rows
+    ]
+
+
+def _stamped(age: float) -> Scenario:
+    return lambda rows, node: [row._replace(at=(node.gpus[0].read_at or 0) - age) for row in rows]
+
+
 SCENARIOS: dict[str, Scenario] = {
     "": lambda rows, _: rows,
     "profiling-stuck-at-zero": _values(_PROF, lambda _: 0),
@@ -126,6 +137,14 @@ SCENARIOS: dict[str, Scenario] = {
     "old-names": _renamed(_OLD_NAMES, _OLD_LABELS),
     "new-names": _renamed(_NEW_NAMES, {"Hostname": "hostname"}),
     "lower-case": _renamed({}, {}, str.lower),
+    "podname-names-the-exporter": _also_names_the_exporter("podname", "podnamespace"),
+    "pod_name-names-the-exporter": _also_names_the_exporter("pod_name", "pod_namespace"),
+    "own-timestamps": _stamped(0),
+    "old-timestamps": _stamped(DAY),
+    "engine-stuck-on-some": _values(_PROF, lambda _: 0, slice(0, 1)),
+    # These two are faults of the per-container monitor's page, for every container or for the first.
+    "monitor-stuck-at-zero": lambda rows, _: rows,
+    "monitor-stuck-on-some": lambda rows, _: rows,
 }
 
 

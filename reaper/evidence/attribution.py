@@ -1,7 +1,7 @@
 """Which devices speak for a holder, and what they say together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bailiff.gpus.stacks import MIG, Stack
@@ -11,11 +11,15 @@ from reaper.reasons import Reason
 
 _OWN_METRICS = frozenset([Stack.VCUDA, Stack.HAMI, Stack.VOLCANO_VGPU])
 
+# For each share or MIG instance whose card is seen: the cards whose power could be its work, as no neighbour is busy.
+Witnesses = Mapping[str, Sequence[Device]]
+
 
 class NodeEvidence(NamedTuple):
     devices: Sequence[Device]  # all that the node is known to have
     current: frozenset[str]  # those whose last reading is recent
     fault: str = ""
+    witnesses: Witnesses = {}
 
 
 class Sight(NamedTuple):
@@ -38,7 +42,7 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
             device.reading.claimed_as in holder.claimed
             or any(
                 p.name == meta.name and p.namespace == meta.namespace and p.uid in ("", meta.uid)
-                for p in device.reading.pods
+                for p in device.reading.pods + device.reading.other_pods
             )
         )
     ]
@@ -47,6 +51,8 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
     watched = labelled if len(own) == len(labelled) else [d for d in node.devices if d.reading.device in own]
     shares = [device for device in watched if not device.reading.card]
 
+    if holder.foreign and len(watched) - len(shares) < demand.devices:
+        return Sight(Reason.NO_TELEMETRY, f"no reading is known to be of its {holder.foreign}", watched, own=own)
     if holder.mislabelled:
         return _whole_node(holder, node, holder.mislabelled, watched)._replace(own=own)
     if shares and demand.stacks <= _OWN_METRICS:
@@ -84,8 +90,7 @@ def _whole_node(holder: Holder, node: NodeEvidence, why: str, watched: Sequence[
     """With no map from pod to device, a holder is idle only while every GPU of its node is."""
     gpus = [device for device in node.devices if device.reading.card]
     instances = sum(int(count) for resource, count in holder.node.resources.items() if MIG.fullmatch(resource))
-    if "-MIG-" in holder.node.model:
-        instances = int(sum(holder.node.resources.values()))
+    instances = max(instances, holder.node.partitions)
     missing_cards = math.ceil(holder.node.capacity - 1e-6) - len({device.reading.card for device in gpus})
     needed = max(len(gpus) + max(0, missing_cards), instances)
     devices = gpus + [device for device in watched if not device.reading.card]

@@ -1,17 +1,21 @@
 """One holder's idle clock."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from bailiff.policy.model import Telemetry
-from reaper.evidence.attribution import Sight
-from reaper.evidence.devices import LONG_AGO, activity, at_working_power
+from reaper.evidence.attribution import Sight, Witnesses
+from reaper.evidence.devices import LONG_AGO, REAL_WORK, REST_BELOW, Device, activity, at_working_power
 from reaper.holders import Holder
 from reaper.reasons import Reason, state_of
+from reaper.telemetry.readings import Signal
 
 _HANG_INTERVALS = 20
+_WARM_UP = 1 / 3  # of the startup grace: loading a model can keep a GPU fully busy for a while
+_CARD = "card"  # in `Distrust.lost`: the readings of the card that contradicted a share
 
 
 class Distrust(NamedTuple):
@@ -32,7 +36,7 @@ class Clock(Struct, gc=False):
     through: float = LONG_AGO  # the evidence of idleness reaches this far
     broken: bool = False  # since `through`
     busy_at: float = LONG_AGO
-    duty: float = 0  # how much of the recent past it worked
+    duty: float = 0  # how much of the recent past it worked, starting up aside
     duty_when_busy: float = 0
     grace_from: float | None = None
     last_start: float | None = None
@@ -48,12 +52,24 @@ def freshness(settings: Telemetry) -> float:
 
 
 def tick(
-    old: Clock | None, holder: Holder, sight: Sight, grace: float, settings: Telemetry, forget_after: float, now: float
+    old: Clock | None,
+    holder: Holder,
+    sight: Sight,
+    grace: float,
+    settings: Telemetry,
+    forget_after: float,
+    now: float,
+    witnesses: Witnesses | None = None,
 ) -> Clock:
-    clock = copy(old) if old else Clock(state_since=now, duty=float(sight.reason is Reason.BUSY))
+    clock = copy(old) if old else Clock(state_since=now)
     previous, devices = clock.reason, sight.devices
-    clock.own = sight.own
-    clock.reason, clock.detail = _distrusted(clock, sight, settings, forget_after, now) or (sight.reason, sight.detail)
+    clock.reason, clock.detail, clock.own = sight.reason, sight.detail, sight.own
+    if sight.reason is Reason.CONTRADICTION or sight.reason is Reason.SIGNAL_LOST:
+        clock.distrust = _distrust_from(sight, forget_after, now)
+    elif clock.distrust and sight.reason is Reason.IDLE:
+        clock.distrust = _remaining(clock.distrust, devices, witnesses or {}, settings, now)
+        if clock.distrust and (objection := _objection(clock.distrust, devices, witnesses or {}, settings)):
+            clock.reason, clock.detail = objection
     busy_at = disturbed_at = doubted_at = LONG_AGO
     for device in devices:
         busy_at = max(busy_at, device.busy_at)
@@ -61,9 +77,12 @@ def tick(
         doubted_at = max(doubted_at, device.doubted_at)
     # Work on a device before this holder was first seen may have been someone else's.
     worked = sight.reason is Reason.BUSY or (old is not None and busy_at > max(clock.busy_at, holder.started or now))
-    clock.duty += 0.2 * (worked - clock.duty)
-    if worked:
-        clock.busy_at, clock.duty_when_busy = busy_at, clock.duty
+    if not worked:
+        clock.duty *= 0.8
+    else:
+        clock.busy_at = busy_at
+        if not _is_starting_up(holder, devices, grace, settings, now):
+            clock.duty = clock.duty_when_busy = 0.8 * clock.duty + 0.2 if old else 1
     known = clock.reason in (Reason.BUSY, Reason.IDLE, Reason.SHARED_DEVICE)
     clock.utilization = round(100 * sum(activity(d.reading) for d in devices) / len(devices)) if known else None
     clock.hung = clock.reason is Reason.BUSY and any(
@@ -104,6 +123,16 @@ def tick(
     return clock
 
 
+def _is_starting_up(holder: Holder, devices: Sequence[Device], grace: float, settings: Telemetry, now: float) -> bool:
+    """Allocating memory and loading a model are work, but their end is no sign of an outage."""
+    if holder.started is None:
+        return True
+    age = now - holder.started
+    if age > grace and age > settings.max_gap:
+        return False
+    return age < _WARM_UP * grace or all(activity(device.reading) < REAL_WORK for device in devices)
+
+
 def _count(clock: Clock, through: float, settings: Telemetry) -> None:
     step = through - clock.through
     if clock.idle_since is None:
@@ -124,23 +153,48 @@ def _follow_starts(clock: Clock, holder: Holder) -> None:
     clock.last_start = holder.started
 
 
-def _distrusted(
-    clock: Clock, sight: Sight, settings: Telemetry, forget_after: float, now: float
-) -> tuple[Reason, str] | None:
-    """Keeps `clock.distrust`, and applies one that the devices' own history no longer explains."""
-    if sight.reason is Reason.CONTRADICTION:
-        watts = min(d.working_watts or 0 for d in sight.devices if d.reason is Reason.CONTRADICTION)
-        clock.distrust = Distrust(working_watts=round(watts))
-    elif sight.reason is Reason.SIGNAL_LOST:
+def _distrust_from(sight: Sight, forget_after: float, now: float) -> Distrust:
+    if sight.reason is Reason.SIGNAL_LOST:
         lost = {signal: when for device in sight.devices for signal, when in device.lost.items()}
-        clock.distrust = Distrust(lost=tuple(sorted(lost)), until=max(lost.values()) + forget_after)
-    elif sight.reason is Reason.IDLE and (distrust := clock.distrust):
-        readings = [device.reading for device in sight.devices]
-        if distrust.working_watts and any(
-            at_working_power(r, distrust.working_watts, settings.thresholds) for r in readings
-        ):
-            return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
-        if now < distrust.until and any(name not in r.values for name in distrust.lost for r in readings):
-            return Reason.SIGNAL_LOST, f"{', '.join(distrust.lost)} vanished from its readings"
-        clock.distrust = None
+        return Distrust(lost=tuple(sorted(lost)), until=max(lost.values()) + forget_after)
+    contradicted = [device for device in sight.devices if device.reason is Reason.CONTRADICTION]
+    watts = round(min(device.working_watts or 0 for device in contradicted))
+    if all(device.reading.card for device in contradicted):
+        return Distrust(watts)
+    return Distrust(watts, (_CARD,), now + forget_after)
+
+
+def _without_history(devices: Sequence[Device], witnesses: Witnesses) -> list[Device]:
+    """The cards that bear on these devices and cannot judge their own power: what they took for rest may be work."""
+    cards = (card for device in devices for card in witnesses.get(device.reading.device, (device,)))
+    return [card for card in cards if (card.resting_watts or 0) >= REST_BELOW * (card.working_watts or 0)]
+
+
+def _missing(name: str, device: Device, witnesses: Witnesses) -> bool:
+    if name == _CARD:
+        return not device.reading.card and device.reading.device not in witnesses
+    return name not in device.reading.values
+
+
+def _remaining(
+    distrust: Distrust, devices: Sequence[Device], witnesses: Witnesses, settings: Telemetry, now: float
+) -> Distrust | None:
+    """What readings that look idle leave of a distrust. A dip in power does not end it."""
+    if now < distrust.until and any(_missing(name, device, witnesses) for name in distrust.lost for device in devices):
+        return distrust
+    floor = min(REST_BELOW, 1 - settings.thresholds.working_power_margin)
+    watts = [card.reading.values.get(Signal.POWER, 0) for card in _without_history(devices, witnesses)]
+    if distrust.working_watts and max(watts, default=0) >= floor * distrust.working_watts:
+        return Distrust(distrust.working_watts)
+    return None
+
+
+def _objection(
+    distrust: Distrust, devices: Sequence[Device], witnesses: Witnesses, settings: Telemetry
+) -> tuple[Reason, str] | None:
+    if distrust.lost:
+        return Reason.SIGNAL_LOST, f"{', '.join(distrust.lost)} vanished from its readings"
+    cards = _without_history(devices, witnesses)
+    if any(at_working_power(card.reading, distrust.working_watts, settings.thresholds) for card in cards):
+        return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
     return None

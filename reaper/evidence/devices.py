@@ -14,8 +14,10 @@ LONG_AGO = -math.inf
 
 _LIFE = (Signal.ENERGY, Signal.POWER, Signal.LAST_KERNEL)
 _SM_CYCLES_PER_SECOND = 1e9  # about one SM's clock, so the threshold errs towards busy
-_REST_BELOW = 0.8  # of the working power
-_REAL_WORK = 0.1  # below this activity, power says little about what working looks like
+REST_BELOW = 0.8  # of the working power
+REAL_WORK = 0.1  # below this activity, power says little about what working looks like
+_LIGHT_WORK = 0.5  # below this activity, a card may draw little more than it does at rest
+_STEP_DOWN = 0.98  # of the working power: the least that the end of light work shows in the mean
 
 
 class Device(Struct, gc=False):
@@ -36,9 +38,13 @@ class Device(Struct, gc=False):
     working_watts: float | None = None
     resting_watts: float | None = None
     hung_since: float | None = None
+    exerted_at: float = LONG_AGO  # disturbed by more than memory, which also moves when a sharer comes or goes
+    working_activity: float = 0  # at `working_watts`
+    quiet_watts: float = 0  # the mean since light work ended
+    quiet_readings: int = 0
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=64)
 def _limits(t: Thresholds) -> tuple[dict[Signal, float], dict[Signal, float]]:
     """For gauges, and for the rates of counters."""
     links = (Signal.PCIE_TX, Signal.PCIE_RX, Signal.NVLINK_TX, Signal.NVLINK_RX, Signal.NVLINK)
@@ -58,7 +64,9 @@ def activity(reading: Reading) -> float:
     return min(1, max(reading.values.get(Signal.UTILIZATION, 0) / 100, reading.values.get(Signal.ENGINE, 0)))
 
 
-def judge(known: Device | None, reading: Reading, settings: Telemetry, forget_after: float) -> Device:
+def judge(
+    known: Device | None, reading: Reading, settings: Telemetry, forget_after: float, allows_probes: bool = False
+) -> Device:
     # A query can catch a scrape half stored, so the same moment may come again with more in it.
     if known and (
         reading.at < known.reading.at or (reading.at, reading.values) == (known.reading.at, known.reading.values)
@@ -79,9 +87,24 @@ def judge(known: Device | None, reading: Reading, settings: Telemetry, forget_af
     if not life or launching or values[life[0]] != last.values.get(life[0], values[life[0]]):
         device.moved_at = at
 
-    work = _work(device, last, settings)
+    work = _work_shown(reading, last, settings, allows_probes)
+    if work or reading.is_mig:  # under MIG, energy is the whole card's
+        device.excess_joules = 0
+    else:
+        device.excess_joules, work = _energy_balance(device.excess_joules, reading, last, settings)
+    if work:
+        device.exerted_at = at
+    if (memory := values.get(Signal.MEMORY)) is not None:
+        if device.memory is None:
+            device.memory = memory
+        elif abs(memory - device.memory) > settings.thresholds.memory_change:
+            work, device.memory = work or f"memory in use moved by {memory - device.memory:+.0f} MiB", memory
     if work:
         device.busy_at = device.disturbed_at = at
+        device.quiet_readings = 0
+    elif 0 < device.working_activity < _LIGHT_WORK and Signal.POWER in values:
+        device.quiet_readings += 1
+        device.quiet_watts += (values[Signal.POWER] - device.quiet_watts) / min(device.quiet_readings, 20)
     if at - max(device.moved_at, device.first_at) > settings.max_gap:
         device.reason, device.detail = Reason.FROZEN, "its readings have stopped changing"
     elif work:
@@ -93,46 +116,48 @@ def judge(known: Device | None, reading: Reading, settings: Telemetry, forget_af
     if device.reason is Reason.IDLE:
         device.idle_at = at if device.moved_at == at else device.idle_at
     elif device.reason is Reason.CONTRADICTION:
-        device.disturbed_at = at
+        device.disturbed_at = device.exerted_at = at
     elif device.reason is not Reason.BUSY:
         device.doubted_at = at
     return device
 
 
-def _work(device: Device, last: Reading, settings: Telemetry) -> str:
-    """The signal that shows work, in words. Keeps the memory and energy accounts as it goes."""
-    reading, thresholds = device.reading, settings.thresholds
+def _work_shown(reading: Reading, last: Reading, settings: Telemetry, allows_probes: bool) -> str:
+    """The gauge or counter that shows work, in words."""
     values, before, elapsed = reading.values, last.values, reading.at - last.at
-    gauges, rates = _limits(thresholds)
-    found = ""
+    gauges, rates = _limits(settings.thresholds)
     for signal, value in values.items():
         if value > gauges.get(signal, math.inf):
-            found = f"{signal} is {value:g}"
-            break
+            return f"{signal} is {value:g}"
         if signal in rates and value - before.get(signal, value) > rates[signal] * max(
             elapsed, settings.collect_interval
         ):
-            found = f"{signal} is rising"
-    if (since_kernel := values.get(Signal.LAST_KERNEL)) is not None and (
-        since_kernel <= max(elapsed, 1) or since_kernel < before.get(Signal.LAST_KERNEL, 0)
-    ):
-        found = found or f"a kernel ran {since_kernel:g}s ago"
-    if (memory := values.get(Signal.MEMORY)) is not None:
-        if device.memory is not None and abs(memory - device.memory) > thresholds.memory_change:
-            found = found or f"memory in use moved by {memory - device.memory:+.0f} MiB"
-            device.memory = None
-        device.memory = memory if device.memory is None else device.memory
-    if found or reading.is_mig:  # under MIG, energy is the whole card's
-        device.excess_joules = 0
-    elif all(signal in side for signal in (Signal.ENERGY, Signal.POWER) for side in (values, before)):
-        # Energy that the spot samples of power do not explain was spent between them. A value can be a collect
-        # interval old, so that much may be mere timing; the account must exceed it, at once or over several readings.
-        watts = max(values[Signal.POWER], before[Signal.POWER]) + thresholds.burst_watts
+            return f"{signal} is rising"
+    since_kernel = values.get(Signal.LAST_KERNEL)
+    # Kernels that show in a utilisation under the threshold are the probe's. At 0 they ran between the samples.
+    if since_kernel is None or (allows_probes and values.get(Signal.UTILIZATION)):
+        return ""
+    if since_kernel <= max(elapsed, 1) or since_kernel < before.get(Signal.LAST_KERNEL, 0):
+        return f"a kernel ran {since_kernel:g}s ago"
+    return ""
+
+
+def _energy_balance(excess: float, reading: Reading, last: Reading, settings: Telemetry) -> tuple[float, str]:
+    """The excess joules to carry forward, and the work that they show, in words.
+
+    Energy that the spot samples of power do not explain was spent between them. A value can be a collect interval
+    old, so that much may be mere timing; the account must exceed it, at once or over several readings.
+    """
+    values, before = reading.values, last.values
+    try:
+        watts = max(values[Signal.POWER], before[Signal.POWER]) + settings.thresholds.burst_watts
         spent = values[Signal.ENERGY] - before[Signal.ENERGY]
-        device.excess_joules = max(0, device.excess_joules + spent - watts * elapsed)
-        if device.excess_joules > watts * settings.collect_interval:
-            found, device.excess_joules = f"{device.excess_joules:.0f} J were spent between samples", 0
-    return found
+    except KeyError:
+        return excess, ""
+    excess = max(0, excess + spent - watts * (reading.at - last.at))
+    if excess > watts * settings.collect_interval:
+        return 0, f"{excess:.0f} J were spent between samples"
+    return excess, ""
 
 
 def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
@@ -145,13 +170,24 @@ def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
         return Reason.SIGNAL_LOST, f"{', '.join(sorted(device.lost))} vanished from its readings"
     if Signal.ENGINE not in values and Signal.SM not in values and (mig or Signal.UTILIZATION not in values):
         return Reason.INVALID_READING, f"it has no {'' if mig else 'utilization or '}engine reading"
-    working, resting = device.working_watts, device.resting_watts
-    # A light load draws little more than rest does, and then power proves nothing.
-    if working and at_working_power(reading, working, thresholds) and not (resting and resting > _REST_BELOW * working):
+    working = device.working_watts
+    if working and at_working_power(reading, working, thresholds) and not _may_be_at_rest(device, working, thresholds):
         return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
     if device.moved_at == LONG_AGO:
         return Reason.FROZEN, "its readings have not yet been seen to change"
     return None
+
+
+def _may_be_at_rest(device: Device, working: float, thresholds: Thresholds) -> bool:
+    """Whether rest explains a power near the working level: a light load draws little more than an open context."""
+    values, resting = device.reading.values, device.resting_watts
+    light = device.working_activity < _LIGHT_WORK
+    if resting and resting > REST_BELOW * working:
+        # One full MIG instance adds little to its card's power, but enough to tell the two levels apart.
+        apart = working - resting > 2 * thresholds.burst_watts
+        return light or not apart or values.get(Signal.POWER, 0) < (working + resting) / 2
+    # A card at rest still has some PCIe traffic. Profiling fields that are stuck read exactly 0.
+    return light and device.quiet_watts <= _STEP_DOWN * working and values.get(Signal.PCIE_TX) != 0
 
 
 def at_working_power(reading: Reading, working_watts: float, thresholds: Thresholds) -> bool:
@@ -173,7 +209,8 @@ def _follow_power(device: Device, thresholds: Thresholds) -> None:
         return
     device.hung_since = None
     # A dip in a working card's power must not pass for its resting level, or power could contradict nothing again.
-    if device.reason is Reason.IDLE and (working is None or watts <= _REST_BELOW * working):
+    if device.reason is Reason.IDLE and (working is None or watts <= REST_BELOW * working):
         device.resting_watts = watts
-    elif device.reason is Reason.BUSY and activity(reading) >= _REAL_WORK:
+    elif device.reason is Reason.BUSY and (load := activity(reading)) >= REAL_WORK:
         device.working_watts = watts if working is None else 0.7 * working + 0.3 * watts
+        device.working_activity = load if working is None else 0.7 * device.working_activity + 0.3 * load

@@ -1,5 +1,6 @@
 """Parses an exporter's page. prometheus_client's parser would take most of a sweep on a large fleet."""
 
+import math
 import re
 
 from reaper.telemetry.readings import Reading
@@ -9,6 +10,8 @@ MAX_SERIES = 2000  # distinct label sets on one page
 
 _METRICS = {name.encode(): metric for name, metric in METRICS.items()}
 _LABEL = re.compile(r'\s*+(\w++)\s*+=\s*+"((?:[^"\\]++|\\.)*+)"\s*+(?:,|$)')
+_EXEMPLAR = re.compile(rb'^((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")++)#.*', re.MULTILINE)  # after the sample: group 1
+_MILLISECONDS_FROM = 1e11  # Prometheus's format has timestamps in milliseconds, and OpenMetrics in seconds
 
 
 class PageParser:
@@ -22,6 +25,8 @@ class PageParser:
         """Raises ValueError. A line that cannot be read may be the one that shows work, so it spoils the page."""
         if not page.endswith(b"\n"):
             raise ValueError("the page is cut short" if page else "the page is empty")
+        if b" # {" in page:
+            page = _EXEMPLAR.sub(rb"\1", page)
         assembler = Assembler()
         rows: dict[bytes, Row | None] = {}
         readings: dict[bytes, Reading | None] = {}
@@ -37,7 +42,10 @@ class PageParser:
                 readings[labels] = assembler.reading(self._node, row, at) if row else None
             if reading := readings[labels]:
                 try:
-                    add_value(reading, metric, float(rest.split()[0]))
+                    fields = rest.split()
+                    add_value(reading, metric, float(fields[0]))
+                    if len(fields) > 1:  # a reading is as old as its oldest sample
+                        reading.at = min(reading.at, _seconds(fields[1]))
                 except (ValueError, IndexError):
                     raise ValueError("the page has a sample that cannot be read") from None
         self._rows = rows
@@ -53,3 +61,10 @@ class PageParser:
         if not labels or position < len(decoded):
             raise ValueError("the page has labels that cannot be read")
         return read_labels(labels, per_container=self._per_container)
+
+
+def _seconds(timestamp: bytes) -> float:
+    """Raises ValueError."""
+    if not math.isfinite(number := float(timestamp)):
+        raise ValueError(number)
+    return number / 1000 if number >= _MILLISECONDS_FROM else number

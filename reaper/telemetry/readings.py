@@ -53,6 +53,8 @@ class Reading(Struct, gc=False):
     model: str = ""
     scheme: str = ""  # the label that named the pod
     invalid: tuple[Signal, ...] = ()
+    other_pods: tuple[PodLabel, ...] = ()  # what further pod labels say; a relabelling may have named the exporter
+    places: tuple[str, ...] = ()  # the card that it is, or the cards that it is on, by UUID or as gpu<index>
 
     @property
     def is_mig(self) -> bool:

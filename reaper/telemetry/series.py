@@ -57,6 +57,16 @@ METRICS = {
 }
 # DCGM's "blank" markers that lie below a metric's ceiling.
 _SENTINELS = frozenset(float(base + offset) for base in (2147483632, 140737488355328) for offset in range(4))
+# Each label that can name a pod, with those that can name its namespace; the likeliest first.
+_ANY_NAMESPACE = ("exported_namespace", "pod_namespace", "podnamespace", "namespace")
+_POD_SCHEMES = {
+    "exported_pod": _ANY_NAMESPACE,
+    "exported_pod_name": ("exported_pod_namespace", *_ANY_NAMESPACE),
+    "pod_name": ("pod_namespace", *_ANY_NAMESPACE),
+    "podname": ("podnamespace", *_ANY_NAMESPACE),
+    "pod": ("exported_namespace", "namespace", *_ANY_NAMESPACE),
+}
+_RENAMED = {"pod": "exported_pod", "pod_name": "exported_pod_name"}
 
 
 class Row(NamedTuple):
@@ -68,6 +78,8 @@ class Row(NamedTuple):
     claimed_as: str
     model: str
     scheme: str
+    other_pods: tuple[PodLabel, ...] = ()
+    places: tuple[str, ...] = ()
 
 
 def read_labels(raw: Mapping[str, str], *, per_container: bool) -> Row | None:
@@ -75,23 +87,33 @@ def read_labels(raw: Mapping[str, str], *, per_container: bool) -> Row | None:
     labels = {key.lower(): value for key, value in raw.items() if value}
 
     def first(*keys: str) -> str:
-        return next((labels[key] for key in keys if key in labels), "")
+        for key in keys:
+            if key in labels:
+                return labels[key]
+        return ""
 
     # Where Prometheus has renamed a clashing label to exported_*, the plain one describes the exporter itself.
-    scheme = next((k for k in ("exported_pod", "exported_pod_name", "pod_name", "podname", "pod") if k in labels), "")
-    namespace = first("exported_namespace", "pod_namespace", "podnamespace", "namespace")
-    pod = PodLabel(namespace, labels[scheme], first("exported_pod_uid", "pod_uid")) if scheme else None
+    schemes = [key for key in _POD_SCHEMES if key in labels and _RENAMED.get(key) not in labels]
+    if len(schemes) > 1:  # the first is the best guess, for readers that do not know the node's holders
+        schemes.sort(key=lambda key: "dcgm-exporter" in labels[key])
+    uid = first("exported_pod_uid", "pod_uid")
+    pods = tuple([PodLabel(first(*_POD_SCHEMES[key]), labels[key], uid) for key in schemes])
+    pod, scheme = (pods[0], schemes[0]) if pods else (None, "")
     if per_container:
-        if pod is None or (first("gpu", "gpu_memory") or "total") != "total":  # vcuda repeats each card in its total
+        if pod is None:
             return None
         container = first("exported_container", "container_name", "ctrname", "container")
-        device = f"{pod.namespace}/{pod.name}/{container}/{first('vdevice_index', 'vdeviceid')}"
-        return Row(device, "", pod, "", "", scheme)
+        names = "/".join(f"{each.namespace}/{each.name}" for each in pods)
+        device = f"{names}/{container}/{first('vdevice_index', 'vdeviceid')}"
+        # vcuda has a row for each card and one for their total, which is the highest and so the one that counts.
+        place = first("device_uuid", "deviceuuid", "gpu", "gpu_memory").lower()
+        return Row(device, "", pod, "", "", scheme, pods[1:], () if place in ("", "total") else (place,))
     if not (card := first("uuid", "gpu_uuid").lower()):
         return None
     device = f"{card}/{labels['gpu_i_id']}" if "gpu_i_id" in labels else card
     claimed_as = f"{first('dra_pool_name')}/{labels['dra_device_name']}" if "dra_device_name" in labels else ""
-    return Row(device, card, pod, claimed_as, first("modelname", "model_name"), scheme)
+    places = (card, f"gpu{labels['gpu']}") if "gpu" in labels else (card,)
+    return Row(device, card, pod, claimed_as, first("modelname", "model_name"), scheme, pods[1:], places)
 
 
 class Assembler:
@@ -104,8 +126,12 @@ class Assembler:
         reading = self._readings.get((at, node, row.device))
         if reading is None:
             reading = self._readings[at, node, row.device] = Reading(
-                node, row.device, at, {}, row.card, model=row.model
+                node, row.device, at, {}, row.card, model=row.model, places=row.places
             )
+        elif row.places != reading.places:
+            reading.places = tuple(dict.fromkeys(reading.places + row.places))
+        if row.other_pods:
+            reading.other_pods = tuple(dict.fromkeys(reading.other_pods + row.other_pods))
         if row.pod and row.pod not in reading.pods:
             reading.pods += (row.pod,)
             reading.scheme = row.scheme

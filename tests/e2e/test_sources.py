@@ -1,31 +1,34 @@
 import asyncio
 from base64 import b64encode
+from contextlib import suppress
 
 import aiohttp
 import pytest
 from aiohttp import web
 
 from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.binaries import SandboxError
+from bailiffctl.sandbox.gpus import ACTIVITY
 from bailiffctl.sandbox.processes import wait_for
-from tests.support.faults import FAULTS
+from tests.support.faults import CASES, FAULTS, POLICY
 from tests.support.servers import http_server, tls_for
 from tests.support.world import World
 
 
 def test_every_fault_has_its_right_outcome(each_source):
-    world = each_source
+    world, faults = each_source, FAULTS + CASES
     calm = {"massIdleFraction": 1}  # so many faults at once would otherwise start a hold, and prove nothing
-    world.policy(idle={"mode": "observe", "timeout": "1h"}, safety=calm)
-    expected, late = {}, {}
-    for number, fault in enumerate(FAULTS):
+    world.policy(idle={"mode": "observe", "timeout": "1h"}, safety=calm, **POLICY)
+    expected, late, changing = {}, {}, []
+    for number, fault in enumerate(faults):
         node = world.node(str(number), scenario="" if fault.sets_in else fault.scenario, **{"cards": 2} | fault.node)
         late |= {node.name: (node, fault.scenario)} if fault.sets_in else {}
         for index, (activity, outcome) in enumerate(fault.expected()):
             name = f"f{number}-{index}"
             expected[name] = outcome
-            world.pod(
-                name, fault.limits, activity=activity, node=node.name, annotations={"gpu-bailiff/idle-timeout": "10s"}
-            )
+            options = {"annotations": {"gpu-bailiff/idle-timeout": "10s"}} | ({} if index else fault.first_pod)
+            pod = world.pod(name, fault.limits, activity=activity, node=node.name, **options)
+            changing += [(pod, fault.then)] if fault.then and not index else []
     uids = {pod["metadata"]["name"]: pod["metadata"]["uid"][:13] for pod in world.running(None, len(expected))}
 
     def seen():
@@ -33,25 +36,29 @@ def test_every_fault_has_its_right_outcome(each_source):
         return {name: summary.get(uid, ["gone"])[0].replace("SuspectedHang", "Busy") for name, uid in uids.items()}
 
     world.reaper()
-    healthy_at_first = [f"f{number}-0" for number, fault in enumerate(FAULTS) if fault.sets_in]
+    healthy_at_first = [f"f{number}-0" for number, fault in enumerate(faults) if fault.sets_in]
     wait_for(
         lambda: {seen()[name] for name in healthy_at_first} <= {"Busy", "Idle"}, "a first look at healthy exporters"
     )
     for node, scenario in late.values():
         node.scenario = scenario
+    for pod, activity in changing:
+        world.annotate(pod, ACTIVITY, activity)
     world.sweeps(3)
-    world.policy(idle={"timeout": "1h", "warnBefore": "2s"}, safety=calm)
+    world.policy(idle={"timeout": "1h", "warnBefore": "2s"}, safety=calm, **POLICY)
 
     doomed = {name for name, outcome in expected.items() if outcome == "reclaimed"}
-    world.gone(*doomed)
+    with suppress(SandboxError):  # the assertion says which are left, and why
+        world.gone(*doomed)
     world.sweeps(4)
-    assert {pod["metadata"]["name"] for pod in world.pods()} == expected.keys() - doomed
+    left, reasons = {pod["metadata"]["name"] for pod in world.pods()}, seen()
+    assert {name: reasons[name] for name in left ^ (expected.keys() - doomed)} == {}
     # Where labels come and go, so does the reason.
     steady = {
         n: o
         for n, o in expected.items()
         if o not in ("reclaimed", "kept")
-        and "label" not in FAULTS[int(n[1:].split("-")[0])].scenario.replace("no-pod-labels", "")
+        and "label" not in faults[int(n[1:].split("-")[0])].scenario.replace("no-pod-labels", "")
     }
     wait_for(lambda: steady.items() <= seen().items(), "each reason", 40)
 
@@ -79,6 +86,23 @@ def test_dra_claims_count_by_their_allocated_devices(each_source):
     world.gone("idle")
     assert reaper.metric("gpu_bailiff_gpus", state="busy") == 1
     assert world.running("busy")
+
+
+def test_pods_that_only_start_up_together_are_no_outage(each_source):
+    world = each_source
+    world.policy(idle={"startupGrace": "20s"})
+    node = world.node(cards=12, serve={"exporter_pod": False})
+    world.create(
+        manifests.pod("gpu-operator", node.name, {}, labels={"app": "nvidia-dcgm-exporter-dra"}, nodeName=node.name)
+    )
+    reaper = world.reaper()
+    for number in range(12):
+        world.pod(f"new-{number}", activity="loading", labels={"app": "new"})
+    wait_for(lambda: reaper.metric("gpu_bailiff_gpus", state="busy") == 12, "all to be seen loading")
+    world.sweeps(5)
+    world.set_activity("new", "idle")
+    world.gone("new")
+    assert "hold" not in world.stored()
 
 
 def test_a_host_exporter_with_tls_and_basic_auth(world):

@@ -17,6 +17,28 @@ ON_HAMI = {
     "resources": {"nvidia.com/gpu": 10, "nvidia.com/gpucores": 100},
     "labels": {"nvidia.com/gpu.replicas": "10"},
 }
+HAMI_MONITORED, VCUDA_MONITORED = ON_HAMI | {"monitor": "hami"}, ON_VCUDA | {"monitor": "vcuda"}
+TWO_HAMI_CARDS = HAMI_MONITORED | {"cards": 2, "resources": {"nvidia.com/gpu": 20, "nvidia.com/gpucores": 200}}
+TWO_VCUDA_CARDS = VCUDA_MONITORED | {
+    "cards": 2,
+    "resources": {"tencent.com/vcuda-core": 200, "tencent.com/vcuda-memory": 128},
+}
+GKE_SHARED = {
+    "resources": {"nvidia.com/gpu": 8},
+    "labels": {
+        "cloud.google.com/gke-max-shared-clients-per-gpu": "4",
+        "cloud.google.com/gke-gpu-sharing-strategy": "time-sharing",
+    },
+}
+NPU = {"example.com/npu": 1}
+PRIVILEGED = {"name": "setup", "image": "setup", "securityContext": {"privileged": True}}
+# What CASES need of the policy.
+POLICY = {
+    "requests": {"extraResources": list(NPU)},
+    "profiles": [
+        {"name": "probed", "match": {"labels": {"probed": "true"}}, "idle": {"thresholds": {"utilization": 1}}}
+    ],
+}
 
 
 class Fault(NamedTuple):
@@ -26,6 +48,8 @@ class Fault(NamedTuple):
     node: dict = {}
     limits: dict = GPU
     sets_in: bool = False  # the exporter is healthy at first
+    first_pod: dict = {}  # further arguments of its manifest
+    then: str = ""  # the first pod's activity, once the fault has set in
 
     def expected(self):
         return [tuple(pod.split("=")) for pod in self.pods.split()]
@@ -72,4 +96,43 @@ FAULTS = [
     Fault("during a reload", "empty-page", "idle=NoTelemetry"),
     Fault("amd", "", "idle=NoTelemetry", {"resources": {"amd.com/gpu": 2}}, {"amd.com/gpu": 1}),
     *(Fault(f"exporter {how}", how, "idle=NoTelemetry") for how in ("down", "garbage")),
+    Fault("hami 601", "monitor-stuck-at-zero", "busy=Contradiction", HAMI_MONITORED, HAMI),
+    Fault("vcuda reads 0", "monitor-stuck-at-zero", "light=Contradiction idle=Contradiction", VCUDA_MONITORED, VCUDA),
+    Fault("only hami's other card", "monitor-stuck-at-zero", "busy=Contradiction idle=reclaimed", TWO_HAMI_CARDS, HAMI),
+    Fault(
+        "work on another card explains nothing",
+        "monitor-stuck-on-some",
+        "light=Contradiction busy=Busy idle=Contradiction idle=reclaimed",
+        TWO_VCUDA_CARDS,
+        VCUDA,
+    ),
+    Fault(
+        "a light sharer, a full card", "monitor-stuck-on-some", "busy=Contradiction light=Busy", HAMI_MONITORED, HAMI
+    ),
+    Fault("mig engine sticks", "engine-stuck-on-some", "busy=Contradiction idle=Contradiction", ON_MIG, MIG, True),
+    Fault("light work sticks", "activity-stuck-at-zero", "faint=Contradiction", sets_in=True),
+    Fault("gke time-sharing", "no-pod-labels", "idle=reclaimed idle=reclaimed", GKE_SHARED),
+    Fault("gke sharers", "every-sharer", "busy=SharedDevice idle=reclaimed idle=SharedDevice", GKE_SHARED),
+    Fault("a relabelled podname", "podname-names-the-exporter", "idle=reclaimed busy=Busy"),
+    Fault("a relabelled pod_name", "pod_name-names-the-exporter", "idle=reclaimed busy=Busy"),
+    Fault("fresh timestamps", "own-timestamps", "idle=reclaimed busy=Busy"),
+    Fault("day-old timestamps", "old-timestamps", "idle=NoTelemetry"),
+]
+
+_PROBED = {"labels": {"probed": "true"}}
+# These also need POLICY, `first_pod` or `then`.
+CASES = [
+    Fault("another vendor's device", "no-pod-labels", "idle=NoTelemetry", {"resources": GPU | NPU, "cards": 1}, NPU),
+    Fault("a privileged init container", "", "idle=reclaimed busy=Busy", first_pod={"initContainers": [PRIVILEGED]}),
+    Fault(
+        "a privileged sidecar",
+        "",
+        "idle=Unattributed busy=Busy",
+        first_pod={"initContainers": [PRIVILEGED | {"restartPolicy": "Always"}]},
+    ),
+    Fault("open-gpu-kernel-modules 874", "", "faint=reclaimed", sets_in=True, then="resting"),
+    Fault("a health probe", "", "probed=reclaimed probed=Busy", first_pod=_PROBED),
+    Fault("real work under a probe's profile", "", "light=Busy", first_pod=_PROBED),
+    Fault("a probe beside a sharer", "every-sharer", "probed=reclaimed probed=SharedDevice", SLICED, first_pod=_PROBED),
+    Fault("a probe on hami", "", "probed=reclaimed probed=Busy", HAMI_MONITORED, HAMI, first_pod=_PROBED),
 ]

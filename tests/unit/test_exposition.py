@@ -39,11 +39,45 @@ def test_odd_but_valid_lines():
 
 
 @pytest.mark.parametrize(
+    ("tail", "at"),
+    [
+        ("", 1_900_000_000),
+        (" 1899913600000", 1_899_913_600),
+        (" 1899913600.5", 1_899_913_600.5),
+        (" 1900086400000", 1_900_000_000),
+        (' # {trace_id="a}"} 0.5 1800000000', 1_900_000_000),
+        (' 1899913600 # {trace_id="a"} 0.5', 1_899_913_600),
+    ],
+)
+def test_a_reading_is_as_old_as_its_oldest_sample_and_an_exemplar_is_no_sample(tail, at):
+    labels = '{UUID="a",note="} 1 # {",pod="p"}'
+    page = f"DCGM_FI_DEV_GPU_UTIL{labels} 7{tail}\nDCGM_FI_DEV_FB_USED{labels} 9\n# EOF\n"
+    (reading,) = PageParser("n", per_container=False).parse(page.encode(), 1_900_000_000)
+    assert (reading.at, reading.values, reading.pods[0].name) == (at, {"utilization": 7, "memory": 9}, "p")
+
+
+def test_the_likelier_pod_label_comes_first_and_a_renamed_ones_original_is_ignored():
+    both, renamed = parse(
+        b'DCGM_FI_DEV_GPU_UTIL{UUID="a",pod="p",namespace="n",podname="dcgm-exporter-x",podnamespace="o"} 7\n'
+        b'DCGM_FI_DEV_GPU_UTIL{UUID="b",pod="x",namespace="o",exported_pod="p",exported_namespace="n"} 7\n'
+    )
+    assert (both.pods, both.other_pods) == ((("n", "p", ""),), (("o", "dcgm-exporter-x", ""),))
+    assert (renamed.pods, renamed.other_pods) == ((("n", "p", ""),), ())
+
+
+def test_a_monitors_containers_stay_apart_when_a_label_names_the_monitor():
+    line = b'hami_container_device_utilization_ratio{pod="%s",namespace="n",container="c",podname="monitor"} %d\n'
+    readings = PageParser("n", per_container=True).parse(line % (b"a", 0) + line % (b"b", 90), 0)
+    assert [(r.other_pods[0].name, r.values["utilization"]) for r in readings] == [("a", 0), ("b", 90)]
+
+
+@pytest.mark.parametrize(
     ("page", "cause"),
     [
         (b"", "empty"),
         (PAGE[:-2], "cut short"),
         (b'DCGM_FI_DEV_GPU_UTIL{UUID="a"} lots\n', "sample"),
+        (b'DCGM_FI_DEV_GPU_UTIL{UUID="a"} 0 nan\n', "sample"),
         (b'DCGM_FI_DEV_GPU_UTIL{UUID="a" 99\n', "labels"),
         (b"".join(b'DCGM_FI_DEV_GPU_UTIL{UUID="%d"} 0\n' % n for n in range(MAX_SERIES + 1)), "label sets"),
     ],

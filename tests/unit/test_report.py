@@ -11,13 +11,15 @@ from reaper.notices import payload
 from reaper.owners.chain import pod_link
 from reaper.plan import Verdict
 from reaper.reasons import Reason
+from tests.support.faults import GKE_SHARED
 from tests.support.timeline import Timeline
 
 
-def cards(resources, *pods, annotations=None, claims=None, slices=()):
+def cards(resources, *pods, annotations=None, claims=None, slices=(), labels=None):
     """Capacity, used, available and reserved, for one node `n`."""
     node = SimulatedNode("n", resources=resources).manifest()
     node["metadata"] = {"name": "n", "annotations": annotations or {}, "labels": {"nvidia.com/gpu.memory": "16000"}}
+    node["metadata"]["labels"] |= labels or {}
     read = msgspec.convert(pods, list[Pod])
     held = [(each, (pod_link(each.metadata),)) for each in read]
     fleet = Fleet(0, Policy(), [msgspec.convert(node, Node)], held, [], Claims(claims or {}), list(slices), None, None)
@@ -41,6 +43,12 @@ def test_hami_counts_physical_cards():
     assert cards(
         {"nvidia.com/gpu": 8}, held({"nvidia.com/gpu": 1, "nvidia.com/gpumem": 8000}), annotations=register
     ) == (2, 0.5, 1.5, 0)
+
+
+def test_gke_counts_physical_cards():
+    shared = GKE_SHARED["labels"]
+    assert cards({"nvidia.com/gpu": 8}, held({"nvidia.com/gpu": 1}), labels=shared) == (2, 0.25, 1.75, 0)
+    assert cards({"nvidia.com/gpu": 56}, labels=shared | {"cloud.google.com/gke-gpu-partition-size": "1g.5gb"})[0] == 2
 
 
 def test_kai_counts_the_fractions_and_not_their_reservation_pod():
