@@ -31,21 +31,10 @@ class Sight(NamedTuple):
 
 
 def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> Sight:
-    meta, demand, where = holder.pod.metadata, holder.demand, holder.pod.spec.node_name
+    demand, where = holder.demand, holder.pod.spec.node_name
     if Stack.AMD in demand.stacks:
         return Sight(Reason.NO_TELEMETRY, "DCGM does not see AMD GPUs")
-    labelled = [
-        device
-        for device in node.devices
-        if device.reading.device in node.current
-        and (
-            device.reading.claimed_as in holder.claimed
-            or any(
-                p.name == meta.name and p.namespace == meta.namespace and p.uid in ("", meta.uid)
-                for p in device.reading.pods + device.reading.other_pods
-            )
-        )
-    ]
+    labelled = _labelled_with(holder, node)
     own = own_before.union(device.reading.device for device in labelled)
     # A label can go missing or move to another sharer, but work on a device that was once this holder's still counts.
     watched = labelled if len(own) == len(labelled) else [d for d in node.devices if d.reading.device in own]
@@ -66,6 +55,20 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
         wider = _whole_node(holder, node, "the exporter no longer names this pod", watched)
         return wider._replace(own=own, devices=watched)
     return _whole_node(holder, node, "the exporter does not say which GPUs this pod holds", watched)._replace(own=own)
+
+
+def _labelled_with(holder: Holder, node: NodeEvidence) -> list[Device]:
+    """In plain loops, as this runs for every pair of a holder and a device of its node."""
+    meta, claimed, found = holder.pod.metadata, holder.claimed, []
+    for device in node.devices:
+        reading = device.reading
+        named = reading.claimed_as in claimed
+        for pod in reading.pods + reading.other_pods:
+            if pod.name == meta.name and pod.namespace == meta.namespace and pod.uid in ("", meta.uid):
+                named = True
+        if named and reading.device in node.current:
+            found.append(device)
+    return found
 
 
 def _together(devices: Sequence[Device], node: NodeEvidence, needed: int, where: str, *, shared: bool) -> Sight:
