@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 from reaper.telemetry.readings import Reading
 from reaper.telemetry.series import METRICS, Assembler, Row, add_value, read_labels
@@ -42,12 +43,11 @@ class PageParser:
                 readings[labels] = assembler.reading(self._node, row, at) if row else None
             if reading := readings[labels]:
                 try:
-                    fields = rest.split()
-                    add_value(reading, metric, float(fields[0]))
-                    if len(fields) > 1:  # a reading is as old as its oldest sample
-                        reading.at = min(reading.at, _seconds(fields[1]))
-                except (ValueError, IndexError):
-                    raise ValueError("the page has a sample that cannot be read") from None
+                    value = float(rest)
+                except ValueError:
+                    value, stamp = _stamped_sample(rest)
+                    reading.at = min(reading.at, stamp)  # a reading is as old as its oldest sample
+                add_value(reading, metric, value)
         self._rows = rows
         return assembler.readings()
 
@@ -63,8 +63,10 @@ class PageParser:
         return read_labels(labels, per_container=self._per_container)
 
 
-def _seconds(timestamp: bytes) -> float:
-    """Raises ValueError."""
-    if not math.isfinite(number := float(timestamp)):
-        raise ValueError(number)
-    return number / 1000 if number >= _MILLISECONDS_FROM else number
+def _stamped_sample(text: bytes) -> tuple[float, float]:
+    """The value, and its time in seconds. Raises ValueError."""
+    with suppress(ValueError):
+        value, stamp = map(float, text.split())
+        if math.isfinite(stamp):
+            return value, stamp / 1000 if stamp >= _MILLISECONDS_FROM else stamp
+    raise ValueError("the page has a sample that cannot be read")
