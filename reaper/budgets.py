@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from bailiff.kube.objects import Json, Pod, dig
 from bailiff.kube.selectors import selects
 from bailiff.times import HOUR
+from reaper.lifecycle.history import Reclaim
 from reaper.owners.methods import Obstacle
 from reaper.reasons import Reason
-from reaper.state import Reclaim
 
 
 def disruption_obstacle(

@@ -12,12 +12,11 @@ from bailiff.kube.objects import Node, Pod, Quantities, Taint, dig
 from bailiff.kube.selectors import has_labels, satisfies
 from bailiff.policy.model import Requests
 from bailiff.quantities import parse_quantity
-from reaper.holders import demand_on
+from reaper.holders import COMPUTE, demand_on
 from reaper.workloads import Workload
 
 Load = Counter[str]  # by resource; in thousandths, so that sums are exact
 _CARDS = "cards"  # stacks that advertise each card many times are bounded by this instead
-COMPUTE = ("cpu", "memory")
 _OTHERS = ""  # in place of a workload's UID, for the pods without GPUs
 
 

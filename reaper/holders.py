@@ -17,6 +17,7 @@ from bailiff.policy.model import Requests
 MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
+COMPUTE = ("cpu", "memory")
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
 
@@ -100,7 +101,9 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     def container(old: Container) -> Container:
         limits = {name: value for name, value in old.resources.limits.items() if "/" in name}
         env = tuple(variable for variable in old.env if variable.name == s.VISIBLE_DEVICES)
-        return replace(old, resources=Resources(limits), env=env)
+        # Only of a pod that waits does it matter whether CPU and memory would suffice.
+        requests = {} if pod.spec.node_name else {k: v for k, v in old.resources.requests.items() if k in COMPUTE}
+        return replace(old, resources=Resources(limits, requests), env=env)
 
     annotations = {
         k: v

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bailiff.policy.model import Policy
 from reaper.evidence.clock import Clock
-from reaper.state import Hold, short
+from reaper.lifecycle.history import Hold, short
 from reaper.workloads import Workload
 
 MIN_WORKLOADS = 10

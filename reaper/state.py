@@ -1,7 +1,6 @@
 """The state ConfigMap: recent reclaims, a mass-idle hold, and a summary for the command line."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import msgspec
 import structlog
@@ -9,9 +8,16 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.kube.client import Kube
-from bailiff.kube.objects import Data, Json, Partial, Pod, dig
+from bailiff.kube.objects import Data, Json, dig
 from bailiff.kube.resources import CONFIGMAPS
 from bailiff.times import DAY
+from reaper.lifecycle.history import OPEN as OPEN
+from reaper.lifecycle.history import Hold as Hold
+from reaper.lifecycle.history import Loan
+from reaper.lifecycle.history import Outcome as Outcome
+from reaper.lifecycle.history import Reclaim as Reclaim
+from reaper.lifecycle.history import State as State
+from reaper.lifecycle.history import short as short
 
 log = structlog.get_logger()
 
@@ -23,60 +29,9 @@ MAX_KEEP_UNTILS = 1000
 MAX_LOAN_BYTES = 192 * 1024
 _KEPT_FOR = 7 * DAY
 
-Outcome = Literal["pending", "freed", "stuck", "restored", "undone", "failed"]
-OPEN = ("pending", "freed", "stuck")  # the workload has not come back
-
-
-class Reclaim(Partial, frozen=True):
-    at: float
-    namespace: str
-    kind: str
-    name: str
-    uid: str
-    verb: str
-    gpus: float
-    free_by: float  # when its pods should be gone
-    pod: str  # one of its holders' UIDs
-    outcome: Outcome = "pending"
-    undone_by: str = ""
-    server: tuple[str, str] | None = None  # JupyterHub's names for its user and for it
-
-
-class Loan(Partial, frozen=True):
-    """A released workload that comes back by itself."""
-
-    reclaimed_at: float
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    uid: str
-    generation: int  # that the release gave it
-    pods: tuple[tuple[int, Pod], ...]  # how many of each shape
-
-
-class Hold(Partial, frozen=True):
-    since: float
-    busy: int  # how many workloads were working
-    quiet: tuple[str, ...]  # short UIDs of those that have not recovered
-
-
-class State(Partial, frozen=True):
-    version: int
-    leader: str = ""  # each new leader writes this, after which a former one's writes conflict
-    reclaims: tuple[Reclaim, ...] = ()
-    hold: Hold | None = None
-    lifted_at: float = 0
-    keep_until_seen: dict[str, float] = {}
-    loans: tuple[Loan, ...] = ()
-
 
 class TooNew(ValueError):
     pass
-
-
-def short(uid: str) -> str:
-    return uid[:13]
 
 
 def decode_state(data: Mapping[str, str]) -> State:

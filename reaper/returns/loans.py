@@ -11,7 +11,7 @@ from bailiff.policy.model import Policy
 from bailiff.times import DAY
 from reaper.contention import Floor
 from reaper.holders import slim_pod
-from reaper.state import Loan, Reclaim
+from reaper.lifecycle.history import Loan, Reclaim
 from reaper.workloads import Workload
 
 LONGEST = 30 * DAY

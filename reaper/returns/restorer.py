@@ -15,12 +15,13 @@ from reaper.contention import is_waiting
 from reaper.hubs.client import Hubs
 from reaper.hubs.servers import Server, hub_of
 from reaper.inventory import Inventory
+from reaper.lifecycle.history import OPEN, Loan
 from reaper.owners.kinds import known_kinds
 from reaper.owners.restore import NotRestorable, restore, trusted_record
 from reaper.returns import loans
 from reaper.returns.requests import RestoreRequest, requests_in
 from reaper.room import Room
-from reaper.state import OPEN, Loan, StateStore
+from reaper.state import StateStore
 from reaper.telemetry.http import FetchError
 from reaper.workloads import Workload
 

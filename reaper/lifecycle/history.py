@@ -1,0 +1,56 @@
+"""What outlives a workload's pods: its reclaims and loans, and a hold on the fleet. `reaper.state` stores them."""
+
+from typing import Literal
+
+from bailiff.kube.objects import Partial, Pod
+
+Outcome = Literal["pending", "freed", "stuck", "restored", "undone", "failed"]
+OPEN = ("pending", "freed", "stuck")  # the workload has not come back
+
+
+class Reclaim(Partial, frozen=True):
+    at: float
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+    verb: str
+    gpus: float
+    free_by: float  # when its pods should be gone
+    pod: str  # one of its holders' UIDs
+    outcome: Outcome = "pending"
+    undone_by: str = ""
+    server: tuple[str, str] | None = None  # JupyterHub's names for its user and for it
+
+
+class Loan(Partial, frozen=True):
+    """A released workload that comes back by itself."""
+
+    reclaimed_at: float
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    generation: int  # that the release gave it
+    pods: tuple[tuple[int, Pod], ...]  # how many of each shape
+
+
+class Hold(Partial, frozen=True):
+    since: float
+    busy: int  # how many workloads were working
+    quiet: tuple[str, ...]  # short UIDs of those that have not recovered
+
+
+class State(Partial, frozen=True):
+    version: int
+    leader: str = ""  # each new leader writes this, after which a former one's writes conflict
+    reclaims: tuple[Reclaim, ...] = ()
+    hold: Hold | None = None
+    lifted_at: float = 0
+    keep_until_seen: dict[str, float] = {}
+    loans: tuple[Loan, ...] = ()
+
+
+def short(uid: str) -> str:
+    return uid[:13]
