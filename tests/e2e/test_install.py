@@ -19,6 +19,7 @@ from tests.support.servers import http_server, tls_for
 from tests.support.world import World
 
 CHART = ROOT / "k8s/chart"
+RECORD = '{"version":1,"at":"","why":"","field":["spec","replicas"],"value":0,"before":%d}'
 HOOKS = manifests.plain("ValidatingWebhookConfiguration", "gpu-bailiff") | {
     "apiVersion": VALIDATING_WEBHOOKS.api_version
 }
@@ -79,6 +80,7 @@ def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
         forbidden = [
             (deployment, {"spec": {"template": {"spec": {"serviceAccountName": "admin"}}}}, ""),
             (deployment, {"spec": {"replicas": 100}}, ""),
+            (deployment, {"metadata": {"annotations": {names.RECLAIMED: RECORD % 100}}, "spec": {"replicas": 0}}, ""),
             (deployment, {"metadata": {"labels": {"a": "b"}}}, ""),
             (deployment, {"metadata": {"annotations": {"a": "b"}}}, ""),
             (deployment, {"metadata": {"finalizers": ["example.com/x"]}}, ""),
@@ -106,7 +108,9 @@ def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
         assert "cannot get" in refusal(
             lambda: reaper.get(manifests.plain("Secret", names.CERTIFICATE_SECRET, names.NAMESPACE))
         )
-        assert reaper.patch(deployment, {"spec": {"replicas": 0}})["spec"]["replicas"] == 0
+        reaper.patch(deployment, {"metadata": {"annotations": {names.RECLAIMED: RECORD % 1}}, "spec": {"replicas": 0}})
+        assert "back to the count in its record" in refusal(lambda: reaper.patch(deployment, {"spec": {"replicas": 2}}))
+        assert reaper.patch(deployment, {"spec": {"replicas": 1}})["spec"]["replicas"] == 1
 
 
 def test_what_another_webhook_adds_does_not_stop_a_release(released):

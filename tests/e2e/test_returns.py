@@ -32,7 +32,7 @@ def test_a_loan_goes_only_for_a_pod_that_would_fit_and_comes_back_by_itself(worl
     assert "reclaims" not in world.stored()
     world.api.delete(world.pods("too-hungry")[0])
 
-    borrower = world.pod("borrower", {"nvidia.com/gpu": 3, "cpu": 4}, activity="busy")
+    borrower = world.pod("borrower", {"nvidia.com/gpu": 3, "cpu": 2}, activity="busy")
     world.running("borrower")
     world.api.patch(edited, {"spec": {"minReadySeconds": 5}})
     following = refused(world, world.pod("next", {"nvidia.com/gpu": 2}, activity="busy"))
