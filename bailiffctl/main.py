@@ -9,6 +9,7 @@ COMMANDS = (
     "status",
     "explain",
     "extend",
+    "release",
     "restore",
     "doctor",
     "backtest",
@@ -18,6 +19,7 @@ COMMANDS = (
     "demo",
     "webhook",
     "reaper",
+    "portal",
 )
 
 

@@ -22,6 +22,7 @@ from bailiffctl.sandbox.services import COMMAND, Service
 from reaper.signs.metrics_api import POD_METRICS
 
 EXPORTER_NAMESPACE = "gpu-operator"
+_PORTAL_HOST = "127.0.0.1"
 
 
 class Sandbox:
@@ -30,6 +31,7 @@ class Sandbox:
     def __init__(self, *, controllers: bool = True) -> None:
         self.services: list[Service] = []
         self.service_port = free_port()  # 443 would need root
+        self.portal_port = free_port()
         self._controllers = controllers
 
     def __enter__(self) -> "Sandbox":
@@ -63,6 +65,20 @@ class Sandbox:
         if (result := self.plane.tool("kubectl", "apply", "-f", "-", stdin=self.install_yaml())).returncode:
             raise SandboxError(f"install.yaml was refused: {result.stderr}")
 
+    def install_portal(self) -> None:
+        """Adds what `portal.enabled` adds to an installation."""
+        chart = Path(str(files("bailiffctl.sandbox").joinpath("chart"))).resolve()
+        only = ("--set", "portal.enabled=true", "--show-only", "templates/portal.yaml")
+        rendered = self.plane.tool("helm", "template", chart, "--kube-version", "1.34.0", *only)
+        result = rendered if rendered.returncode else self.plane.tool("kubectl", "apply", "-f-", stdin=rendered.stdout)
+        if result.returncode:
+            raise SandboxError(f"the portal could not be installed: {result.stderr}")
+
+    @property
+    def portal_url(self) -> str:
+        """For the policy's `portal.url`. It is known before the portal starts."""
+        return f"http://{_PORTAL_HOST}:{self.portal_port}"
+
     @property
     def service_address(self) -> str:
         return str(dig(self.api.get(manifests.plain("Service", names.WEBHOOK, names.NAMESPACE)), "spec", "clusterIP"))
@@ -76,12 +92,14 @@ class Sandbox:
         command: Sequence[str] = COMMAND,
         server: str = "",
     ) -> Service:
-        """The webhook or the reaper, under its own ServiceAccount. It is not ready yet."""
+        """The webhook, the reaper or the portal, under its own ServiceAccount. It is not ready yet."""
         name = f"{component}-{len(self.services)}"
         token = self.plane.token_for(names.NAMESPACE, f"gpu-bailiff-{component}")
         kubeconfig = self.plane.write_kubeconfig(name, token, server=server)
         if component == "webhook":
             host, arguments = host or self.service_address, ("--port", str(self.service_port), *arguments)
+        elif component == "portal":
+            host, arguments = host or _PORTAL_HOST, ("--port", str(self.portal_port), *arguments)
         environment = {"KUBECONFIG": str(kubeconfig), **(env or {})}
         service = Service(
             [*command, component, *arguments], host or own_address(), self.folder / f"{name}.log", environment

@@ -1,4 +1,4 @@
-"""The webhook and the reaper as processes of the sandbox."""
+"""The webhook, the reaper and the portal as processes of the sandbox."""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -77,6 +77,20 @@ reaper:
   # One entry like those above for each kind under `owners` in the policy; without `fields` for `actOn: child`.
   extraOwners: []
 
+# The page behind the link in a notice. It also needs portal.url in the policy, and a key: see docs/portal.md.
+portal:
+  enabled: false
+  replicas: 1
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  ingress:
+    enabled: false
+    host: ""
+    className: ""
+    tlsSecret: ""
+    annotations: {} # turn the access log off here: a request's path is the link
+
 # ValidatingAdmissionPolicies that confine each account to the fields that it needs.
 confineAccounts: true
 

@@ -3,7 +3,7 @@ app.kubernetes.io/name: gpu-bailiff
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* The pod spec of either service. Takes root, component and args. */}}
+{{/* The pod spec of any of the services. Takes root, component and args. */}}
 {{- define "pod" -}}
 {{- $values := .root.Values -}}
 serviceAccountName: gpu-bailiff-{{ .component }}
@@ -45,6 +45,8 @@ containers:
       - {name: metrics, containerPort: 8080}
       {{- if eq .component "webhook" }}
       - {name: https, containerPort: 8443}
+      {{- else if eq .component "portal" }}
+      - {name: http, containerPort: 8788}
       {{- end }}
     startupProbe:
       httpGet: {path: /healthz, port: metrics}

@@ -1,0 +1,73 @@
+"""What a link may do now. The page's buttons and the answer to a POST both come from here."""
+
+import hashlib
+
+from bailiff import names
+from bailiff.times import DAY, HOUR
+from portal.restores import PATIENCE
+from portal.situation import Found, Restorable, Running
+from reaper.owners import waiver
+from reaper.owners.standing import Standing
+
+_ROUND_DURATIONS = (HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY)
+_MOST_CHOICES = 4
+
+
+def ceiling(standing: Standing) -> float:
+    return max(member.idle.max_timeout for member in standing.workload.members)
+
+
+def usual_duration(standing: Standing) -> float:
+    """What the command in a warning would ask for."""
+    return min(4 * standing.workload.timeout.seconds, ceiling(standing), _ROUND_DURATIONS[-1])
+
+
+def durations(standing: Standing, now: float) -> list[float]:
+    """To choose from: within the ceiling, and reaching past the time that it has anyway."""
+    longest, usual = min(ceiling(standing), _ROUND_DURATIONS[-1]), usual_duration(standing)
+    deadline = standing.posted.deadline if standing.posted else None
+    left = max(deadline or 0, standing.latest(names.KEEP_UNTIL)) - now
+    between = sorted({seconds for seconds in (usual, *_ROUND_DURATIONS) if left < seconds < longest})
+    nearest = sorted(between, key=lambda seconds: max(seconds / usual, usual / seconds))[: _MOST_CHOICES - 1]
+    return [*sorted(nearest), longest]
+
+
+def against_release(running: Running, found: Found) -> str:
+    """Why this link cannot free it, or ""."""
+    if objection := waiver.objection(running.standing, found.now):
+        return objection
+    if running.kept_by_another:
+        return "somebody has chosen to keep it since this link was sent"
+    created = (pod.metadata.creation_timestamp for pod in running.standing.workload.pods)
+    if any(at and at.timestamp() > found.claim.issued_at for at in created):
+        return "it has been started again or resized since this link was sent"
+    return ""
+
+
+def needs_confirming(running: Running, found: Found, *, saw_page: bool) -> bool:
+    """A POST that comes from no page may be an old one, sent again after the workload was used."""
+    standing = running.standing
+    used_since = standing.quiet_since > found.claim.issued_at + 1  # a condition rounds its times up
+    return waiver.is_final(standing) or bool(waiver.keeps(standing, found.now)) or (used_since and not saw_page)
+
+
+def against_restore(restorable: Restorable) -> str:
+    if restorable.freed_by_another:
+        return "somebody chose to free it after this link was sent. Use the link in the latest message"
+    return ""
+
+
+def awaits_restore(restorable: Restorable, now: float) -> bool:
+    return restorable.asked_at is not None and now - restorable.asked_at < PATIENCE
+
+
+def fingerprint(found: Found) -> str:
+    """Of what a person goes by in freeing or restoring. A form carries it, so that a page in an old tab is noticed."""
+    facts: object = None
+    if isinstance(found.situation, Running):
+        standing = found.situation.standing
+        pods = sorted(pod.metadata.uid for pod in standing.workload.pods)
+        facts = (pods, standing.quiet_since, standing.method, standing.latest(names.KEEP_UNTIL))
+    elif isinstance(found.situation, Restorable):
+        facts = found.situation.at
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

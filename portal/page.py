@@ -1,0 +1,241 @@
+"""What a page says, in plain words and the policy's time zone."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from bailiff import names
+from bailiff.text import counted
+from bailiff.times import DAY, HOUR, MINUTE, NEVER, format_duration
+from portal import activity, offers
+from portal.restores import PATIENCE
+from portal.situation import Absent, Ended, Found, Restorable, Returned, Running
+from reaper.owners import waiver
+from reaper.owners.standing import Standing
+from reaper.people.links import LIFETIME
+from reaper.reasons import Reason
+from reaper.state import short
+
+Tone = Literal["good", "idle", "urgent", "plain"]
+
+_LEFT_ALONE = (Reason.EXEMPT, Reason.UNSUPPORTED_OWNER, Reason.UNSAFE_RELEASE)
+_HELD_BACK: dict[str, str] = {
+    Reason.NOT_CONTENDED: "Nobody needs its GPUs yet.",
+    Reason.NOT_TOLD: "That waits until the warning has been delivered.",
+    Reason.DISRUPTION_BUDGET: "A disruption budget holds that back for now.",
+    Reason.RECLAIM_BUDGET: "The hourly limit on reclaims holds that back for now.",
+    Reason.REFUSED: "The cluster has refused that so far.",
+}
+_ENDINGS = {"evict": "evicted", "delete": "deleted", "end": "ended as failed"}
+_LOSS = "What is in memory is lost."
+
+
+class Choice(NamedTuple):
+    value: str
+    words: str
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Page:
+    headline: str
+    lines: tuple[str, ...] = ()
+    tone: Tone = "plain"
+    name: str = ""  # of the workload; a page about a bad link has none
+    place: str = ""
+    refusal: str = ""
+    choices: tuple[Choice, ...] = ()  # for Keep it
+    release: str = ""  # what Free it now would do, if it is offered
+    no_release: str = ""
+    confirming: bool = False
+    restore: bool = False
+    seen: str = ""
+    waiting: bool = False  # for the reaper, so the page reloads itself
+    utilization: int | None = None
+    activity: tuple[tuple[str, str], ...] = ()
+    footer: str = ""
+
+
+class Times(NamedTuple):
+    zone: ZoneInfo
+    now: float
+
+    def short(self, instant: float) -> str:
+        local, today = (datetime.fromtimestamp(each, self.zone) for each in (instant, self.now))
+        near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - today.date()).days)
+        return f"{near or f'{local:%a} {local.day} {local:%b}'} {local:%H:%M}"
+
+    def full(self, instant: float) -> str:
+        return f"{self.short(instant)} {datetime.fromtimestamp(instant, self.zone):%Z}".replace(" ", "\N{NBSP}")
+
+
+def roughly(seconds: float) -> str:
+    """Rounded down, so that nobody counts on time that they do not have."""
+    for size, unit in ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")):
+        if seconds >= 2 * size:
+            return counted(seconds // size, unit)
+    return counted(max(seconds, 1) // 1, "second")
+
+
+def exactly(seconds: float) -> str:
+    units = ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"), (1, "second"))
+    whole = next((counted(seconds // size, unit) for size, unit in units if seconds % size == 0), "")
+    return whole.replace("minute", "min").replace("mins", "min") or format_duration(seconds)
+
+
+def page_for(found: Found, events: list[activity.Entry], zone: str) -> Page:
+    times = Times(ZoneInfo(zone), found.now)
+    return replace(
+        _framed(_body(found, times), found, times),
+        utilization=activity.utilization(found),
+        activity=tuple((times.short(at), words) for at, words in activity.timeline(found, events)),
+    )
+
+
+def question_for(found: Found, zone: str) -> Page:
+    """Before Free it now, where that is final or drops a Keep it."""
+    assert isinstance(found.situation, Running)
+    standing, times = found.situation.standing, Times(ZoneInfo(zone), found.now)
+    lines = [f"{_subject(standing)} will be {_outcome(standing)}. {_stakes(standing)}"]
+    if waiver.keeps(standing, found.now):
+        lines.append(f"It is being kept until {times.full(_kept_until(standing, found.now))}. That ends too.")
+    headline = "Free it for good?" if waiver.is_final(standing) else "Free it now?"
+    return _framed(Page(headline, tuple(lines), "urgent", confirming=True), found, times)
+
+
+def _framed(page: Page, found: Found, times: Times) -> Page:
+    claim = found.claim
+    grouped = isinstance(found.situation, Running) and found.situation.standing.workload.group
+    return replace(
+        page,
+        name=claim.name,
+        place=f"{'Group of pods' if grouped else claim.kind} in {claim.namespace}",
+        seen=offers.fingerprint(found),
+        footer=f"Anyone with this link can use it, until {times.full(claim.issued_at + LIFETIME)}.",
+    )
+
+
+def _body(found: Found, times: Times) -> Page:
+    match found.situation:
+        case Running() as running:
+            return _running(running, found, times)
+        case Restorable() as restorable:
+            return _restorable(restorable, times)
+        case Returned(as_new_pod=True):
+            return Page("It is back", ("Your server was started again. Open JupyterHub as usual.",), "good")
+        case Returned():
+            return Page("It is back", ("It is starting, with a fresh idle clock.",), "good", waiting=True)
+        case Ended(at, verb):
+            what = f"It was {_ENDINGS.get(verb, 'stopped')} {times.full(at)}, as its GPUs were idle."
+            return Page("Its GPUs were taken back", (what, "That cannot be undone. To go on, start it again yourself."))
+        case Absent(exists=True):
+            return Page("It holds no GPUs", ("It has finished, or somebody has stopped it. There is nothing to do.",))
+        case Absent():
+            return Page("It no longer exists", ("This link does not apply to a new workload of the same name.",))
+
+
+def _restorable(restorable: Restorable, times: Times) -> Page:
+    what = f"It was {restorable.outcome} {times.full(restorable.at)}, as its GPUs were idle."
+    if why := offers.against_restore(restorable):
+        return Page("Its GPUs were taken back", (what, f"This link cannot restore it: {why}."))
+    if offers.awaits_restore(restorable, times.now):
+        return Page("Restoring it", ("You have asked for it back. It should start in a moment.",), "good", waiting=True)
+    if restorable.asked_at:
+        late = f"A restore was asked for {times.full(restorable.asked_at)}. Try again, or tell your cluster's admin."
+        return Page("It is not back yet", (what, late), "urgent", restore=True)
+    return Page("Its GPUs were taken back", (what,), "idle", restore=True)
+
+
+def _running(running: Running, found: Found, times: Times) -> Page:
+    standing, now = running.standing, found.now
+    objection = offers.against_release(running, found)
+    pending = waiver.is_pending(standing, now) and not waiver.objection(standing, now)
+    page = _being_freed(standing, now) if pending else _verdict(running, found, times)
+    if found.summary is None:
+        page = replace(page, lines=(*page.lines, "gpu-bailiff has not reported lately, so this may be out of date."))
+    if standing.posted and standing.posted.reason in _LEFT_ALONE:
+        return page
+    durations = offers.durations(standing, now)
+    chosen = min(durations, key=lambda seconds: abs(seconds - offers.usual_duration(standing)))
+    page = replace(page, choices=tuple(Choice(format_duration(s), exactly(s), s == chosen) for s in durations))
+    if pending:
+        return page
+    if objection:
+        return replace(page, no_release=f"It cannot be freed from here: {objection}.")
+    return replace(page, release=f"{_subject(standing)} will be {_outcome(standing)}, and others can use its GPUs.")
+
+
+def _being_freed(standing: Standing, now: float) -> Page:
+    assert standing.posted
+    lines = [f"Thank you. {_subject(standing)} will be {_outcome(standing)} in a moment, if it is still idle."]
+    if standing.posted.reason in (Reason.DISRUPTION_BUDGET, Reason.RECLAIM_BUDGET, Reason.REFUSED):
+        lines.append(_HELD_BACK[standing.posted.reason])
+    return Page("Freeing its GPUs", tuple(lines), "idle", waiting=now - standing.latest(names.RELEASE_ASKED) < PATIENCE)
+
+
+def _verdict(running: Running, found: Found, times: Times) -> Page:
+    standing, posted = running.standing, running.standing.posted
+    if waiver.keeps(standing, found.now):
+        until = times.full(_kept_until(standing, found.now))
+        return Page(f"Kept until {until}", ("Until then it keeps its GPUs, idle or not.",), "good")
+    if posted and posted.since is not None and posted.reason != Reason.MEMBER_ACTIVE:
+        return _idle(standing, times)
+    if running.is_back:
+        line = "It has a fresh idle clock." if standing.holders else "It is waiting for a GPU."
+        return Page("It is back", (line,), "good")
+    if not standing.holders:
+        return Page("It is waiting for a GPU", ("Its idle clock starts once it runs.",))
+    summarized = found.summary.pods if found.summary else {}
+    reasons = {summarized.get(short(pod.metadata.uid), ("",))[0] for pod in standing.holders}
+    if Reason.BUSY in reasons or (posted and posted.reason == Reason.BUSY):
+        return Page("It is using its GPUs", ("Nothing is taken from a workload that works.",), "good")
+    return Page(
+        "No deadline for now", ("It is not known to be idle. Should that change, a warning comes first.",), "good"
+    )
+
+
+def _idle(standing: Standing, times: Times) -> Page:
+    posted = standing.posted
+    assert posted and posted.since is not None
+    idle = f"Its GPUs have been idle since {times.full(posted.workload_since or posted.since)}."
+    if posted.reason == Reason.ACTIVE:
+        return Page(
+            "It is in use", (idle, "It shows other signs of life, which postpone a reclaim for a while."), "good"
+        )
+    if standing.observed:
+        return Page("Idle, and left alone", (idle, "The policy only observes, so nothing will happen to it."), "idle")
+    held = [_HELD_BACK[posted.reason]] if posted.reason in _HELD_BACK else []
+    if posted.deadline is None or standing.method is None or posted.reason == Reason.ACTIVITY_UNKNOWN:
+        why = waiver.objection(standing, times.now) if posted.reason in _LEFT_ALONE else ""
+        outlook = f"It keeps them: {why}." if why else "It has no deadline for now. A warning would come first."
+        return Page("Idle, and left alone", (idle, outlook), "idle")
+    left, when = posted.deadline - times.now, times.full(posted.deadline)
+    if standing.workload.only_if_contended:
+        headline, when = "Idle, and kept until needed", f"after {when}, once somebody needs its GPUs"
+    elif left > 0:
+        headline = f"Its GPUs will be taken back in {roughly(left)}"
+    else:
+        headline, when = "Its GPUs can be taken back at any moment", f"now that {when} has passed"
+    what = f"{_subject(standing)} will be {_outcome(standing)} {when}."
+    return Page(headline, (idle, " ".join([what, *held]), _stakes(standing)), "urgent" if posted.terms else "idle")
+
+
+def _kept_until(standing: Standing, now: float) -> float:
+    """An annotation past the ceiling counts only up to it, which the reaper's deadline then shows."""
+    asked, ceiling = standing.latest(names.KEEP_UNTIL), now + offers.ceiling(standing) + MINUTE
+    if asked <= ceiling and asked != NEVER:
+        return asked
+    return min(ceiling, (standing.posted and standing.posted.deadline) or NEVER, now + 365 * DAY)
+
+
+def _subject(standing: Standing) -> str:
+    return "Every pod of its group" if standing.workload.group else "It"
+
+
+def _outcome(standing: Standing) -> str:
+    return standing.method.outcome if standing.method else "reclaimed"
+
+
+def _stakes(standing: Standing) -> str:
+    return f"{_LOSS} {'That cannot be undone.' if waiver.is_final(standing) else 'You can start it again from here.'}"
