@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import structlog
 from prometheus_client import Counter
 
+from bailiff import names
 from bailiff.kube.client import Kube
 from bailiff.kube.events import record_event
 from bailiff.kube.objects import Meta
 from bailiff.policy.model import Policy
-from bailiff.times import format_duration, format_instant, parse_duration
+from bailiff.times import MINUTE, format_duration, format_instant, parse_duration
 from portal import offers, restores
 from portal.authorship import ThroughLink
 from portal.situation import Found, Restorable, Running
@@ -47,7 +48,9 @@ async def act(kube: Kube, found: Found, form: Form, policy: Policy) -> None:
         uid=claim.uid,
         link_issued=format_instant(claim.issued_at),
     )
-    writer = ThroughLink(kube, claim)
+    # Adding to somebody else's Keep it must not make it this link's to end.
+    shared = isinstance(found.situation, Running) and found.situation.kept_by_another
+    writer = kube if shared else ThroughLink(kube, claim)
     try:
         if action == "keep":
             done = await _keep(writer, found, form, policy)
@@ -74,16 +77,24 @@ async def _keep(kube: Kube, found: Found, form: Form, policy: Policy) -> str:
         seconds = parse_duration(form["for"]) if "for" in form else offers.usual_duration(running.standing)
     except ValueError:
         raise Refused("that is not a duration, such as 4h", 400) from None
-    if not 0 < seconds <= (ceiling := offers.ceiling(running.standing)):
+    ceiling = offers.ceiling(running.standing)
+    if not 0 < seconds <= ceiling:
         raise Refused(f"it can be kept for up to {format_duration(ceiling)} at a time", 400)
+    until = math.ceil(max(found.now + seconds, running.kept_until))
     try:
-        kept = await extend(kube, running.subject, math.ceil(found.now + seconds), policy)
+        kept = (await extend(kube, running.subject, until, policy)).until
     except AlreadyReclaimed:
         raise Refused("it has just been reclaimed") from None
     except NotExtendable as error:
         raise Refused(str(error).rstrip(".")) from None
+    if kept > found.now + ceiling + MINUTE:
+        # `extend` has left a later value in place, but the reaper caps that from when it first saw it.
+        kept = until
+        for link in waiver.keeps(running.standing, until):
+            if waiver.may_annotate(running.standing, link):
+                await waiver.annotate(kube, link, {names.KEEP_UNTIL: format_instant(until)})
     await waiver.withdraw(kube, running.standing)
-    return f"Kept until {format_instant(kept.until)}"
+    return f"Kept until {format_instant(kept)}"
 
 
 async def _release(kube: Kube, found: Found, form: Form) -> str:

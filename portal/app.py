@@ -76,7 +76,7 @@ def portal_app(kube: Kube, policy: Callable[[], Policy], key: Callable[[], str |
         except (ApiError, TimeoutError) as error:
             cause = str(error) or "it took too long"
             log.warning(
-                "request failed", namespace=claim.namespace, uid=claim.uid, form=form and form["action"], cause=cause
+                "request failed", namespace=claim.namespace, uid=claim.uid, action=form and form["action"], cause=cause
             )
             raise HTTPException(503) from None
 

@@ -22,11 +22,11 @@ def usual_duration(standing: Standing) -> float:
     return min(4 * standing.workload.timeout.seconds, ceiling(standing), _ROUND_DURATIONS[-1])
 
 
-def durations(standing: Standing, now: float) -> list[float]:
+def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
     """To choose from: within the ceiling, and reaching past the time that it has anyway."""
     longest, usual = min(ceiling(standing), _ROUND_DURATIONS[-1]), usual_duration(standing)
     deadline = standing.posted.deadline if standing.posted else None
-    left = max(deadline or 0, standing.latest(names.KEEP_UNTIL)) - now
+    left = max(deadline or 0, kept_until) - now
     between = sorted({seconds for seconds in (usual, *_ROUND_DURATIONS) if left < seconds < longest})
     nearest = sorted(between, key=lambda seconds: max(seconds / usual, usual / seconds))[: _MOST_CHOICES - 1]
     return [*sorted(nearest), longest]

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from bailiff import names
 from bailiff.text import counted
-from bailiff.times import DAY, HOUR, MINUTE, NEVER, format_duration
+from bailiff.times import DAY, HOUR, MINUTE, format_duration
 from portal import activity, offers
 from portal.restores import PATIENCE
 from portal.situation import Absent, Ended, Found, Restorable, Returned, Running
@@ -28,6 +28,7 @@ _HELD_BACK: dict[str, str] = {
     Reason.REFUSED: "The cluster has refused that so far.",
 }
 _ENDINGS = {"evict": "evicted", "delete": "deleted", "end": "ended as failed"}
+_UNITS = ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"))
 _LOSS = "What is in memory is lost."
 
 
@@ -69,19 +70,21 @@ class Times(NamedTuple):
     def full(self, instant: float) -> str:
         return f"{self.short(instant)} {datetime.fromtimestamp(instant, self.zone):%Z}".replace(" ", "\N{NBSP}")
 
+    def until(self, instant: float) -> str:
+        return f"until {self.full(instant)}" if instant - self.now < 300 * DAY else "until further notice"
+
 
 def roughly(seconds: float) -> str:
     """Rounded down, so that nobody counts on time that they do not have."""
-    for size, unit in ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")):
+    for size, unit in _UNITS:
         if seconds >= 2 * size:
             return counted(seconds // size, unit)
     return counted(max(seconds, 1) // 1, "second")
 
 
 def exactly(seconds: float) -> str:
-    units = ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"), (1, "second"))
-    whole = next((counted(seconds // size, unit) for size, unit in units if seconds % size == 0), "")
-    return whole.replace("minute", "min").replace("mins", "min") or format_duration(seconds)
+    whole = (counted(seconds // size, unit) for size, unit in _UNITS if seconds % size == 0)
+    return next(whole, format_duration(seconds))
 
 
 def page_for(found: Found, events: list[activity.Entry], zone: str) -> Page:
@@ -98,8 +101,8 @@ def question_for(found: Found, zone: str) -> Page:
     assert isinstance(found.situation, Running)
     standing, times = found.situation.standing, Times(ZoneInfo(zone), found.now)
     lines = [f"{_subject(standing)} will be {_outcome(standing)}. {_stakes(standing)}"]
-    if waiver.keeps(standing, found.now):
-        lines.append(f"It is being kept until {times.full(_kept_until(standing, found.now))}. That ends too.")
+    if (until := found.situation.kept_until) > found.now:
+        lines.append(f"It is being kept {times.until(until)}. That ends too.")
     headline = "Free it for good?" if waiver.is_final(standing) else "Free it now?"
     return _framed(Page(headline, tuple(lines), "urgent", confirming=True), found, times)
 
@@ -156,7 +159,7 @@ def _running(running: Running, found: Found, times: Times) -> Page:
         page = replace(page, lines=(*page.lines, "gpu-bailiff has not reported lately, so this may be out of date."))
     if standing.posted and standing.posted.reason in _LEFT_ALONE:
         return page
-    durations = offers.durations(standing, now)
+    durations = offers.durations(standing, running.kept_until, now)
     chosen = min(durations, key=lambda seconds: abs(seconds - offers.usual_duration(standing)))
     page = replace(page, choices=tuple(Choice(format_duration(s), exactly(s), s == chosen) for s in durations))
     if pending:
@@ -176,9 +179,10 @@ def _being_freed(standing: Standing, now: float) -> Page:
 
 def _verdict(running: Running, found: Found, times: Times) -> Page:
     standing, posted = running.standing, running.standing.posted
-    if waiver.keeps(standing, found.now):
-        until = times.full(_kept_until(standing, found.now))
-        return Page(f"Kept until {until}", ("Until then it keeps its GPUs, idle or not.",), "good")
+    # The next warning comes before the time is up. One from before Keep it stands until the next sweep.
+    warned_again = posted and posted.terms and (posted.deadline or 0) >= running.kept_until - 1
+    if running.kept_until > found.now and not warned_again:
+        return Page(f"Kept {times.until(running.kept_until)}", ("Until then it keeps its GPUs, idle or not.",), "good")
     if posted and posted.since is not None and posted.reason != Reason.MEMBER_ACTIVE:
         return _idle(standing, times)
     if running.is_back:
@@ -219,14 +223,6 @@ def _idle(standing: Standing, times: Times) -> Page:
         headline, when = "Its GPUs can be taken back at any moment", f"now that {when} has passed"
     what = f"{_subject(standing)} will be {_outcome(standing)} {when}."
     return Page(headline, (idle, " ".join([what, *held]), _stakes(standing)), "urgent" if posted.terms else "idle")
-
-
-def _kept_until(standing: Standing, now: float) -> float:
-    """An annotation past the ceiling counts only up to it, which the reaper's deadline then shows."""
-    asked, ceiling = standing.latest(names.KEEP_UNTIL), now + offers.ceiling(standing) + MINUTE
-    if asked <= ceiling and asked != NEVER:
-        return asked
-    return min(ceiling, (standing.posted and standing.posted.deadline) or NEVER, now + 365 * DAY)
 
 
 def _subject(standing: Standing) -> str:

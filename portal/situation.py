@@ -13,6 +13,7 @@ from bailiff.times import parse_instant
 from portal import restores
 from portal.authorship import annotation, manager_of, writers, written_by_another_since
 from reaper import state
+from reaper.keep_until import KeepUntil
 from reaper.owners import waiver
 from reaper.owners.chain import Link
 from reaper.owners.kinds import ABORT, Kind, known_kinds
@@ -32,6 +33,7 @@ class Running(NamedTuple):
 
     subject: Link
     standing: Standing
+    kept_until: float = 0  # as the reaper counts it, under the ceiling
     kept_by_another: bool = False  # since the link was issued, and not through it
     is_back: bool = False  # from a reclaim that the link has been about
 
@@ -73,16 +75,16 @@ class Found(NamedTuple):
 async def look(kube: Kube, claim: Claim, policy: Policy, now: float) -> Found:
     """Raises ApiError."""
     stored = await kube.find(state.PATH, Data) or Data()
-    reclaims: tuple[Reclaim, ...] = ()
+    known = state.State(state.VERSION)
     with suppress(ValueError):
-        reclaims = state.decode_state(stored.data).reclaims
-    last = next((r for r in reversed(reclaims) if r.uid == claim.uid and r.outcome != "failed"), None)
+        known = state.decode_state(stored.data)
     summary = decode_summary(stored.data)
     fresh = summary if summary and now - summary.at <= summary.valid_for else None
-    return Found(claim, await _situation(kube, claim, last, policy, now), fresh, now)
+    return Found(claim, await _situation(kube, claim, known, policy, now), fresh, now)
 
 
-async def _situation(kube: Kube, claim: Claim, last: Reclaim | None, policy: Policy, now: float) -> Situation:
+async def _situation(kube: Kube, claim: Claim, known: state.State, policy: Policy, now: float) -> Situation:
+    last = next((r for r in reversed(known.reclaims) if r.uid == claim.uid and r.outcome != "failed"), None)
     kind = known_kinds(policy.owners).get((claim.api_version.rpartition("/")[0], claim.kind))
     path = kind.resource(claim.api_version).path(claim.namespace, claim.name) if kind else None
     document = await kube.find(path, Json) if path else None
@@ -108,7 +110,8 @@ async def _situation(kube: Kube, claim: Claim, last: Reclaim | None, policy: Pol
         return Restorable(at, outcome, asked_at, _freed_by_another(subject, document, claim, at))
     if standing := await standing_of(kube, subject, policy):
         is_back = last is not None and last.verb == "release"
-        return Running(subject, standing, await _kept_by_another(kube, standing, claim, now), is_back)
+        kept_until = KeepUntil(known.keep_until_seen, now).follow(standing.workload)
+        return Running(subject, standing, kept_until, await _kept_by_another(kube, standing, claim, now), is_back)
     asked_at = await restores.asked_at(kube, claim, last.at, now) if last else None
     return Returned(as_new_pod=False) if asked_at and now - asked_at < restores.PATIENCE else Absent(exists=True)
 

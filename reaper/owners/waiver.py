@@ -49,9 +49,8 @@ def objection(standing: Standing, now: float) -> str:
         return _OBSERVED
     if top.kind is None:
         return f"its owner {top.name} cannot be read"
-    own = _uids(_writable(standing))
     for link in keeps(standing, now):
-        if link.item.metadata.uid not in own:
+        if not may_annotate(standing, link):
             return f"{names.KEEP_UNTIL} on {link.name} keeps it, and must be removed there first"
     return ""
 
@@ -75,17 +74,17 @@ async def ask(kube: Kube, standing: Standing) -> float:
     at, asked = await _cluster_time(kube), _writable(standing)[0]
     for link in keeps(standing, at):
         if link.item.metadata.uid != asked.item.metadata.uid:
-            await _annotate(kube, link, {names.KEEP_UNTIL: None})
-    await _annotate(kube, asked, {names.KEEP_UNTIL: None, names.RELEASE_ASKED: format_instant(at)})
+            await annotate(kube, link, {names.KEEP_UNTIL: None})
+    await annotate(kube, asked, {names.KEEP_UNTIL: None, names.RELEASE_ASKED: format_instant(at)})
     return at
 
 
 async def withdraw(kube: Kube, standing: Standing) -> None:
     """Left in place, a request would come true, with no warning, as soon as `keep-until` has passed."""
-    own = _uids(_writable(standing))
     for link in standing.carriers(names.RELEASE_ASKED):
-        if (uid := link.item.metadata.uid) in own:
-            await kube.patch(path_of(link), {"metadata": {"uid": uid, "annotations": {names.RELEASE_ASKED: None}}})
+        if may_annotate(standing, link):
+            patch = {"uid": link.item.metadata.uid, "annotations": {names.RELEASE_ASKED: None}}
+            await kube.patch(path_of(link), {"metadata": patch})
 
 
 def _writable(standing: Standing) -> list[Link]:
@@ -97,11 +96,11 @@ def _writable(standing: Standing) -> list[Link]:
     return pods if standing.workload.group or not top.kind or top.kind.restarts_when_annotated else [top, *pods]
 
 
-def _uids(links: list[Link]) -> set[str]:
-    return {link.item.metadata.uid for link in links}
+def may_annotate(standing: Standing, link: Link) -> bool:
+    return any(own.item.metadata.uid == link.item.metadata.uid for own in _writable(standing))
 
 
-async def _annotate(kube: Kube, link: Link, annotations: dict[str, str | None]) -> None:
+async def annotate(kube: Kube, link: Link, annotations: dict[str, str | None]) -> None:
     meta = link.item.metadata
     guard = {"uid": meta.uid, "resourceVersion": meta.resource_version}
     await kube.patch(path_of(link), {"metadata": guard | {"annotations": annotations}})
