@@ -19,9 +19,9 @@ _WORDS = {
     "GPUIdleWithdrawn": "Warning withdrawn",
     "GPUReclaimed": _RECLAIMED,
     "GPURestored": "Restored",
-    EVENT_REASONS["keep"]: "Kept, through a link",
-    EVENT_REASONS["release"]: "Asked to free it, through a link",
-    EVENT_REASONS["restore"]: "Asked to restore it, through a link",
+    EVENT_REASONS["keep"]: "Kept",
+    EVENT_REASONS["release"]: "Asked to free it",
+    EVENT_REASONS["restore"]: "Asked to restore it",
 }
 
 Entry = tuple[float, str]
@@ -52,7 +52,7 @@ def timeline(found: Found, events: list[Entry]) -> list[Entry]:
             entries += [(calm, "Last sign of life")] if (calm := posted.calm_since) and calm < NEVER else []
     # Events expire, as a rule after an hour.
     elif isinstance(situation, Restorable | Ended) and all(words != _RECLAIMED for _, words in events):
-        entries.append((situation.at, _RECLAIMED))
+        events = [*events, (situation.at, _RECLAIMED)]
     return sorted([*entries, *events], key=lambda entry: entry[0])[::-1][:_MOST]
 
 

@@ -63,12 +63,17 @@ class Times(NamedTuple):
     now: float
 
     def short(self, instant: float) -> str:
-        local, today = (datetime.fromtimestamp(each, self.zone) for each in (instant, self.now))
-        near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - today.date()).days)
-        return f"{near or f'{local:%a} {local.day} {local:%b}'} {local:%H:%M}"
+        local = datetime.fromtimestamp(instant, self.zone)
+        return f"{self._day(local).removeprefix('on ')} {local:%H:%M}"
 
     def full(self, instant: float) -> str:
-        return f"{self.short(instant)} {datetime.fromtimestamp(instant, self.zone):%Z}".replace(" ", "\N{NBSP}")
+        """To follow "at", "since" or "until"."""
+        local = datetime.fromtimestamp(instant, self.zone)
+        return f"{local:%H:%M}\N{NBSP}{local:%Z} {self._day(local)}"
+
+    def _day(self, local: datetime) -> str:
+        days = (local.date() - datetime.fromtimestamp(self.now, self.zone).date()).days
+        return {-1: "yesterday", 0: "today", 1: "tomorrow"}.get(days, f"on {local:%a} {local.day} {local:%b}")
 
     def until(self, instant: float) -> str:
         return f"until {self.full(instant)}" if instant - self.now < 300 * DAY else "until further notice"
@@ -130,7 +135,7 @@ def _body(found: Found, times: Times) -> Page:
         case Returned():
             return Page("It is back", ("It is starting, with a fresh idle clock.",), "good", waiting=True)
         case Ended(at, verb):
-            what = f"It was {_ENDINGS.get(verb, 'stopped')} {times.full(at)}, as its GPUs were idle."
+            what = f"It was {_ENDINGS.get(verb, 'stopped')} at {times.full(at)}, as its GPUs were idle."
             return Page("Its GPUs were taken back", (what, "That cannot be undone. To go on, start it again yourself."))
         case Absent(exists=True):
             return Page("It holds no GPUs", ("It has finished, or somebody has stopped it. There is nothing to do.",))
@@ -139,13 +144,13 @@ def _body(found: Found, times: Times) -> Page:
 
 
 def _restorable(restorable: Restorable, times: Times) -> Page:
-    what = f"It was {restorable.outcome} {times.full(restorable.at)}, as its GPUs were idle."
+    what = f"It was {restorable.outcome} at {times.full(restorable.at)}, as its GPUs were idle."
     if why := offers.against_restore(restorable):
         return Page("Its GPUs were taken back", (what, f"This link cannot restore it: {why}."))
     if offers.awaits_restore(restorable, times.now):
         return Page("Restoring it", ("You have asked for it back. It should start in a moment.",), "good", waiting=True)
     if restorable.asked_at:
-        late = f"A restore was asked for {times.full(restorable.asked_at)}. Try again, or tell your cluster's admin."
+        late = f"A restore was asked for at {times.full(restorable.asked_at)}. Try again, or tell your cluster's admin."
         return Page("It is not back yet", (what, late), "urgent", restore=True)
     return Page("Its GPUs were taken back", (what,), "idle", restore=True)
 
@@ -166,7 +171,7 @@ def _running(running: Running, found: Found, times: Times) -> Page:
         return page
     if objection:
         return replace(page, no_release=f"It cannot be freed from here: {objection}.")
-    return replace(page, release=f"{_subject(standing)} will be {_outcome(standing)}, and others can use its GPUs.")
+    return replace(page, release=f"{_subject(standing)} will be {_outcome(standing)} right away.")
 
 
 def _being_freed(standing: Standing, now: float) -> Page:
@@ -208,7 +213,7 @@ def _idle(standing: Standing, times: Times) -> Page:
             "It is in use", (idle, "It shows other signs of life, which postpone a reclaim for a while."), "good"
         )
     if standing.observed:
-        return Page("Idle, and left alone", (idle, "The policy only observes, so nothing will happen to it."), "idle")
+        return Page("Idle, and left alone", (idle, "The policy only observes, so nothing will happen to it."))
     held = [_HELD_BACK[posted.reason]] if posted.reason in _HELD_BACK else []
     if posted.deadline is None or standing.method is None or posted.reason == Reason.ACTIVITY_UNKNOWN:
         why = waiver.objection(standing, times.now) if posted.reason in _LEFT_ALONE else ""
@@ -218,9 +223,9 @@ def _idle(standing: Standing, times: Times) -> Page:
     if standing.workload.only_if_contended:
         headline, when = "Idle, and kept until needed", f"after {when}, once somebody needs its GPUs"
     elif left > 0:
-        headline = f"Its GPUs will be taken back in {roughly(left)}"
+        headline, when = f"Its GPUs will be taken back in {roughly(left)}", f"at {when}"
     else:
-        headline, when = "Its GPUs can be taken back at any moment", f"now that {when} has passed"
+        headline, when = "Its GPUs can be taken back at any moment", f"as its time ran out at {when}"
     what = f"{_subject(standing)} will be {_outcome(standing)} {when}."
     return Page(headline, (idle, " ".join([what, *held]), _stakes(standing)), "urgent" if posted.terms else "idle")
 
@@ -234,4 +239,4 @@ def _outcome(standing: Standing) -> str:
 
 
 def _stakes(standing: Standing) -> str:
-    return f"{_LOSS} {'That cannot be undone.' if waiver.is_final(standing) else 'You can start it again from here.'}"
+    return f"{_LOSS} {'That cannot be undone.' if waiver.is_final(standing) else 'Afterwards you can restore it here.'}"

@@ -10,7 +10,7 @@ from bailiff.times import DAY, parse_instant
 from bailiffctl.sandbox.processes import wait_for
 from tests.support import ROOT
 from tests.support.browser import browse
-from tests.support.portal import PATIENT, portal_for, portal_process
+from tests.support.portal import PATIENT, REQUESTS, portal_for, portal_process
 
 pytestmark = pytest.mark.browser
 WIDTH = 360
@@ -72,6 +72,11 @@ def test_every_state_fits_a_phone_and_every_button_works_without_scripts(world, 
         phone.sees("were taken back")  # by reloading itself
         phone.tap("[value=restore]")
         phone.sees("Restoring it")
+        late = portal.request_for(lab) | {"at": time.time() - 600}
+        world.api.patch(REQUESTS, {"data": {late["uid"]: json.dumps(late)}})
+        phone.sees("It is not back yet")
+        phone.tap("[value=restore]")
+        wait_for(lambda: portal.request_for(lab)["at"] > late["at"], "a new request")
         assert world.cli("restore", "-n", world.namespace, "deployment/lab").returncode == 0
         phone.sees("It is back")
 
@@ -84,7 +89,7 @@ def test_every_state_fits_a_phone_and_every_button_works_without_scripts(world, 
         phone.tap("[value=release]")
         phone.sees("Nothing was changed")
         portal.note_reclaim(bare, "evict")
-        phone.open(portal.link(bare), "It was evicted")
+        phone.open(portal.link(bare), "It was evicted at")
 
         for reason, facts, words in (
             ("Active", {"active": "now", "left": 0}, "It is in use"),
@@ -95,6 +100,12 @@ def test_every_state_fits_a_phone_and_every_button_works_without_scripts(world, 
         ):
             portal.judge("other", reason, **facts)
             phone.open(portal.link(other), words)
+        world.policy(idle=PATIENT | {"reclaimWhen": "contended"})
+        portal.judge("other", "Warned", warned="evict-if-needed")
+        phone.open(portal.link(other), "kept until needed")
+        world.policy(idle=PATIENT)
+        phone.open(portal.link(world.pod("huge", {"nvidia.com/gpu": 16})), "waiting for a GPU")
+        phone.open(portal.link(world.workload("Deployment", "parked", {"replicas": 0})), "holds no GPUs")
         portal.note_reclaim(server, "stop", "restored")
         phone.open(portal.link(server), "Open JupyterHub")
         world.api.delete(other)

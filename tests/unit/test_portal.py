@@ -111,7 +111,7 @@ def test_the_durations_on_offer_gain_time_and_stay_within_the_ceiling(idle, left
 def test_times_follow_the_zone_across_midnight_and_a_change_of_clocks():
     times = Times(ZoneInfo("Europe/Berlin"), NOW)
     said = [" ".join(times.full(NOW + later).split()) for later in (0, HOUR, 4 * HOUR, 2 * DAY)]
-    assert said == ["today 23:30 CET", "tomorrow 00:30 CET", "tomorrow 04:30 CEST", "Tue 2 Apr 00:30 CEST"]
+    assert said == ["23:30 CET today", "00:30 CET tomorrow", "04:30 CEST tomorrow", "00:30 CEST on Tue 2 Apr"]
 
 
 def test_a_new_request_pushes_out_the_expired_and_then_the_oldest():
