@@ -14,14 +14,16 @@ from reaper.state import short
 
 _MOST = 8
 _RECLAIMED = "GPUs taken back"
+_RESTORE_FAILED = "Restore refused"
 _WORDS = {
     "GPUIdle": "Warned",
     "GPUIdleWithdrawn": "Warning withdrawn",
-    "GPUReclaimed": _RECLAIMED,
-    "GPURestored": "Restored",
     EVENT_REASONS["keep"]: "Kept",
     EVENT_REASONS["release"]: "Asked to free it",
+    "GPUReclaimed": _RECLAIMED,
     EVENT_REASONS["restore"]: "Asked to restore it",
+    "GPURestoreFailed": _RESTORE_FAILED,
+    "GPURestored": "Restored",
 }
 
 Entry = tuple[float, str]
@@ -54,6 +56,10 @@ def timeline(found: Found, events: list[Entry]) -> list[Entry]:
     elif isinstance(situation, Restorable | Ended) and all(words != _RECLAIMED for _, words in events):
         events = [*events, (situation.at, _RECLAIMED)]
     return sorted([*entries, *events], key=lambda entry: entry[0])[::-1][:_MOST]
+
+
+def restore_failed_since(events: list[Entry], asked_at: float) -> bool:
+    return any(words == _RESTORE_FAILED and at >= int(asked_at) for at, words in events)
 
 
 def utilization(found: Found) -> int | None:

@@ -25,6 +25,7 @@ _HELD_BACK: dict[str, str] = {
     Reason.NOT_TOLD: "That waits until the warning has been delivered.",
     Reason.DISRUPTION_BUDGET: "A disruption budget holds that back for now.",
     Reason.RECLAIM_BUDGET: "The hourly limit on reclaims holds that back for now.",
+    Reason.HUB_UNAVAILABLE: "That waits until JupyterHub can be reached.",
     Reason.REFUSED: "The cluster has refused that so far.",
 }
 _ENDINGS = {"evict": "evicted", "delete": "deleted", "end": "ended as failed"}
@@ -95,7 +96,7 @@ def exactly(seconds: float) -> str:
 def page_for(found: Found, events: list[activity.Entry], zone: str) -> Page:
     times = Times(ZoneInfo(zone), found.now)
     return replace(
-        _framed(_body(found, times), found, times),
+        _framed(_body(found, events, times), found, times),
         utilization=activity.utilization(found),
         activity=tuple((times.short(at), words) for at, words in activity.timeline(found, events)),
     )
@@ -124,12 +125,12 @@ def _framed(page: Page, found: Found, times: Times) -> Page:
     )
 
 
-def _body(found: Found, times: Times) -> Page:
+def _body(found: Found, events: list[activity.Entry], times: Times) -> Page:
     match found.situation:
         case Running() as running:
             return _running(running, found, times)
         case Restorable() as restorable:
-            return _restorable(restorable, times)
+            return _restorable(restorable, events, times)
         case Returned(as_new_pod=True):
             return Page("It is back", ("Your server was started again. Open JupyterHub as usual.",), "good")
         case Returned():
@@ -143,11 +144,15 @@ def _body(found: Found, times: Times) -> Page:
             return Page("It no longer exists", ("This link does not apply to a new workload of the same name.",))
 
 
-def _restorable(restorable: Restorable, times: Times) -> Page:
+def _restorable(restorable: Restorable, events: list[activity.Entry], times: Times) -> Page:
     what = f"It was {restorable.outcome} at {times.full(restorable.at)}, as its GPUs were idle."
     if why := offers.against_restore(restorable):
         return Page("Its GPUs were taken back", (what, f"This link cannot restore it: {why}."))
-    if offers.awaits_restore(restorable, times.now):
+    awaited = offers.awaits_restore(restorable, times.now)
+    if restorable.asked_at and activity.restore_failed_since(events, restorable.asked_at):
+        advice = "The restore was refused. Try again in a few minutes, or tell your cluster's admin."
+        return Page("It could not be restored", (what, advice), "urgent", restore=not awaited)
+    if awaited:
         return Page("Restoring it", ("You have asked for it back. It should start in a moment.",), "good", waiting=True)
     if restorable.asked_at:
         late = f"A restore was asked for at {times.full(restorable.asked_at)}. Try again, or tell your cluster's admin."
@@ -177,7 +182,10 @@ def _running(running: Running, found: Found, times: Times) -> Page:
 def _being_freed(standing: Standing, now: float) -> Page:
     assert standing.posted
     lines = [f"Thank you. {_subject(standing)} will be {_outcome(standing)} in a moment, if it is still idle."]
-    if standing.posted.reason in (Reason.DISRUPTION_BUDGET, Reason.RECLAIM_BUDGET, Reason.REFUSED):
+    if standing.posted.reason in _HELD_BACK.keys() - {
+        Reason.NOT_CONTENDED,
+        Reason.NOT_TOLD,
+    }:  # a request waives those two
         lines.append(_HELD_BACK[standing.posted.reason])
     return Page("Freeing its GPUs", tuple(lines), "idle", waiting=now - standing.latest(names.RELEASE_ASKED) < PATIENCE)
 

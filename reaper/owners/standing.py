@@ -1,6 +1,7 @@
 """One workload as it stands now: its holders, and what their conditions say. Read with the caller's own rights."""
 
 import re
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,14 +9,16 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus.demand import may_hold_gpus
-from bailiff.kube.client import Kube
-from bailiff.kube.objects import Object, Pod, dig
-from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
+from bailiff.gpus.nodes import GpuNode, describe
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Node, Object, Pod, dig
+from bailiff.kube.resources import NAMESPACES, NODES, PODS, UNFINISHED
 from bailiff.policy.model import Policy
 from bailiff.times import NEVER, parse_instant
 from reaper import conditions
 from reaper.conditions import Posted
 from reaper.holders import NO_GPUS, Holder, demand_on
+from reaper.hubs.servers import server_of
 from reaper.owners.chain import Link, pod_link, workload_of
 from reaper.owners.groups import marks_of
 from reaper.owners.kinds import END, POD, known_kinds
@@ -25,6 +28,8 @@ from reaper.workloads import Workload, group
 
 _FIXED_OUTCOMES = {"evict": "evicted", "delete": "deleted", "end": END.outcome, "stop": "stopped"}
 _FORECAST = re.compile(r" (will|would) be (.+?) (?:at|after) ")  # as `wording.outlook` puts it
+
+_Nodes = dict[str, tuple[Node, GpuNode]]
 
 
 class Standing(NamedTuple):
@@ -71,14 +76,36 @@ async def standing_of(kube: Kube, subject: Link, policy: Policy | None) -> Stand
     top = workload_of((await owners.chains([subject]))[0])
     pods = await _gpu_pods(kube, top, settings)
     chains = await owners.chains([pod_link(pod.metadata) for pod in pods])
-    holders = [Holder(pod, NO_GPUS, demand_on(NO_GPUS, pod, settings.requests)) for pod in pods]
-    namespaces = {("", namespace): await kube.get(NAMESPACES.path(name=namespace), Object)} if policy and pods else {}
-    # Nodes are not read here. The conditions say whether a GPU model is exempt.
+    knows_policy, namespaces, nodes = policy is not None, {}, {}
+    try:
+        if settings.profiles and pods:
+            namespaces = {("", namespace): await kube.get(NAMESPACES.path(name=namespace), Object)}
+            nodes = await _nodes_of(kube, pods, settings)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        knows_policy = False  # or not which of its profiles applies
+    # The conditions say whether a GPU model is exempt.
     settings = replace(settings, exempt=replace(settings.exempt, gpu_types=()))
-    for workload in group(zip(holders, chains, strict=True), settings, namespaces):
+    holders = [_holder(pod, nodes, settings) for pod in pods]
+    for workload in group(zip(holders, chains, strict=True), settings, namespaces, nodes, time.time()):
         if any(workload_of(member.chain).item.metadata.uid == top.item.metadata.uid for member in workload.members):
-            return standing_from(workload, knows_policy=policy is not None)
+            return standing_from(workload, knows_policy=knows_policy)
     return None
+
+
+async def _nodes_of(kube: Kube, pods: list[Pod], policy: Policy) -> _Nodes:
+    """Only where a profile goes by the hardware."""
+    matches = (profile.match for profile in policy.profiles)
+    if not any(match.gpu_types or match.node_labels or match.min_gpus for match in matches):
+        return {}
+    found = [await kube.find(NODES.path(name=name), Node) for name in {pod.spec.node_name for pod in pods} - {""}]
+    return {node.metadata.name: (node, describe(node, policy.requests)) for node in found if node}
+
+
+def _holder(pod: Pod, nodes: _Nodes, policy: Policy) -> Holder:
+    node = nodes[pod.spec.node_name][1] if pod.spec.node_name in nodes else NO_GPUS
+    return Holder(pod, node, demand_on(node, pod, policy.requests))
 
 
 def standing_from(workload: Workload, *, knows_policy: bool) -> Standing:
@@ -89,16 +116,19 @@ def standing_from(workload: Workload, *, knows_policy: bool) -> Standing:
     forecast = _FORECAST.search(text)
     switch = workload.top.kind.switch if workload.top.kind else None
     outcomes = _FIXED_OUTCOMES | ({"release": switch.outcome} if switch else {})
+    verb, observed = "", False
     if posted and posted.terms:
         verb, observed = posted.terms.verb, posted.terms.observed
         outcomes.setdefault("release", "released")
+    elif forecast:  # the reaper's own word, for which no policy need be read
+        verb, observed = (
+            {outcome: verb for verb, outcome in outcomes.items()}.get(forecast[2], ""),
+            forecast[1] == "would",
+        )
     elif knows_policy:
-        verb, observed = workload.method.verb if isinstance(workload.method, Method) else "", False
-    else:
-        verb = {outcome: verb for verb, outcome in outcomes.items()}.get(forecast[2], "") if forecast else ""
-        observed = bool(forecast and forecast[1] == "would")
+        verb, observed = workload.method.verb if isinstance(workload.method, Method) else "", not workload.enforced
     method = Method(verb, outcomes[verb]) if verb in outcomes else None  # type: ignore[arg-type]
-    return Standing(workload, posted, method, observed or (knows_policy and not workload.enforced))
+    return Standing(workload, posted, method, observed)
 
 
 async def _gpu_pods(kube: Kube, top: Link, policy: Policy) -> list[Pod]:
@@ -117,7 +147,7 @@ async def _gpu_pods(kube: Kube, top: Link, policy: Policy) -> list[Pod]:
 
 def _narrowing(top: Link, policy: Policy) -> Mapping[str, str]:
     meta = top.item.metadata
-    if top.kind is POD and not marks_of(meta, policy.group_by):
+    if top.kind is POD and (server_of(meta, policy.jupyterhub) or not marks_of(meta, policy.group_by)):
         return {"fieldSelector": f"{UNFINISHED['fieldSelector']},metadata.name={meta.name}"}
     if top.item.api_version in ("apps/v1", "batch/v1") and (labels := dig(top.item.spec, "selector", "matchLabels")):
         return {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}

@@ -67,11 +67,8 @@ def test_with_a_reaper_a_workload_is_kept_freed_and_restored(world, portal):
     assert "That ends too" in question.text and not note(world, lab, names.RELEASE_ASKED)
     assert link.press("release", question).status == 200
     world.until(lab, REPLICAS, 0)
-    assert "Restoring it" in link.press("restore").text
-    record = json.loads(note(world, lab, names.RECLAIMED) or "null")
-    if record:  # else the reaper has acted already
-        assert portal.request_for(lab)["reclaimedAt"] == parse_instant(record["at"])
-        world.cli("restore", "-n", world.namespace, "deployment/lab")
+    assert link.press("restore").status == 200
+    world.until(lab, REPLICAS, 1)
     assert "Asked to free it" in link.showing("It is back").text
     reasons = {event["reason"] for event in world.events("lab")}
     assert reasons >= {"GPUKept", "GPUReleaseAsked", "GPURestoreAsked"}
@@ -233,6 +230,11 @@ def test_a_custom_resource_has_the_ceiling_and_a_model_is_not_restarted(world, p
     world.annotate(notebook, names.KEEP_UNTIL, "2099-01-01T00:00:00Z")
     assert link.post("keep", **{"for": "3d"}).status == 200
     assert parse_instant(note(world, notebook, names.KEEP_UNTIL)) == pytest.approx(time.time() + 3 * DAY, abs=60)
+
+    world.policy(
+        idle=PATIENT, profiles=[{"name": "dear", "match": {"gpuTypes": ["A100"]}, "idle": {"maxTimeout": "2h"}}]
+    )
+    assert "up to 2h at a time" in link.post("keep", **{"for": "3h"}).text
 
     link, (pod,) = portal.link(model), world.pods("model")
     assert "Freeing its GPUs" in link.press("release").text and note(world, pod, names.RELEASE_ASKED)

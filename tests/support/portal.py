@@ -109,6 +109,7 @@ def portal_process(sandbox):
         yield service
     finally:
         service.stop()
+        sandbox.api.delete(REQUESTS)
     assert service.popen.returncode == 0
 
 

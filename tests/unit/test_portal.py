@@ -12,7 +12,7 @@ from bailiffctl.sandbox.processes import free_port
 from portal import offers, restores, server
 from portal.app import portal_app
 from portal.page import Times, page_for
-from portal.situation import Found, Running
+from portal.situation import Found, Restorable, Running
 from reaper import conditions
 from reaper.conditions import Posted
 from reaper.holders import NO_GPUS, Holder, demand_on
@@ -72,7 +72,7 @@ def test_a_release_counts_as_final_where_nothing_says_what_it_does():
 def test_every_reason_has_a_page_and_only_idle_ones_offer_to_free(reason):
     found = standing(reason=reason)
     page = page_for(Found(CLAIM, Running(found.workload.top, found), None, NOW), [], "UTC")
-    idle = "Idle Warned NotTold NoTimeout NotContended DisruptionBudget ReclaimBudget Refused"
+    idle = "Idle Warned NotTold NoTimeout NotContended DisruptionBudget ReclaimBudget Refused HubUnavailable"
     assert bool(page.release) == (reason in idle.split())
     assert "may be out of date" in page.lines[-1]
 
@@ -84,6 +84,14 @@ def test_a_keep_shows_until_the_warning_that_it_is_running_out():
 
     assert headline(NOW + 60).startswith("Kept until")
     assert headline(NOW + 900) == "Its GPUs will be taken back in 15 minutes"
+
+
+def test_a_restore_that_was_refused_says_so_until_it_is_asked_again():
+    def headline(asked_at):
+        found = Found(CLAIM, Restorable(NOW - HOUR, "suspended", asked_at), None, NOW)
+        return page_for(found, [(NOW - 10, "Restore refused")], "UTC").headline
+
+    assert (headline(NOW - 20), headline(NOW - 5)) == ("It could not be restored", "Restoring it")
 
 
 def test_signs_of_life_or_a_keep_on_an_owner_above_rule_a_release_out():

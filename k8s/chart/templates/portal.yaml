@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata: {name: gpu-bailiff-portal}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
   {{- range $owners }}
   {{- $verbs := "get, list" }}
