@@ -69,7 +69,7 @@ def test_with_a_reaper_a_workload_is_kept_freed_and_restored(world, portal):
     world.until(lab, REPLICAS, 0)
     assert link.press("restore").status == 200
     world.until(lab, REPLICAS, 1)
-    assert "Asked to free it" in link.showing("It is back").text
+    assert "Asked to free it" in link.showing("Restored").text
     reasons = {event["reason"] for event in world.events("lab")}
     assert reasons >= {"GPUKept", "GPUReleaseAsked", "GPURestoreAsked"}
     audit = [json.loads(line) for line in portal.service.log.read_text().splitlines() if lab["metadata"]["uid"] in line]
