@@ -98,6 +98,17 @@ class Reporter:
         assert isinstance(workload.method, Method)
         await self.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, workload.method), policy)
 
+    async def tell_restore(
+        self, namespace: str, api_version: str, kind: str, name: str, uid: str, why: str, policy: Policy
+    ) -> None:
+        """For a workload that may have no pods yet. Those who heard of its reclaim are told. `why` is a sentence."""
+
+    async def tell_finding(self, workload: Workload, finding: str, message: str, policy: Policy) -> None:
+        """Each call is one notice."""
+
+    async def tell_digest(self, subject: str, text: str, policy: Policy) -> None:
+        """Personal receivers send it to `contacts.fallback`."""
+
     async def remark(self, workload: Workload, reason: str, message: str) -> None:
         """One Event for as long as the message stays the same."""
         if self._remarks.get((workload.uid, reason)) != message:
