@@ -15,6 +15,7 @@ COMMANDS = (
     "backtest",
     "dashboard",
     "lift-hold",
+    "notify-test",
     "check",
     "demo",
     "webhook",

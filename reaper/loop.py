@@ -14,7 +14,7 @@ from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.lease import Lease
 from bailiff.probes import serve_probes
 from bailiff.service import stop_signal, until_first_ends
-from reaper import metrics
+from reaper import metrics, wording
 from reaper.inventory import Inventory
 from reaper.notices import Notifier
 from reaper.sweeper import Sweeper
@@ -22,6 +22,7 @@ from reaper.sweeper import Sweeper
 log = structlog.get_logger()
 
 _STALLED_AFTER = 600.0  # beyond the interval
+_LAST_NOTICES_WITHIN = 2.0
 
 
 async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float) -> None:
@@ -31,9 +32,11 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
     turned_at = time.monotonic()
     sweeper: Sweeper | None = None
 
-    async def loop(session: aiohttp.ClientSession) -> NoReturn:
+    def leads() -> bool:
+        return lease.held and sweeper is not None and not sweeper.outlived
+
+    async def loop(session: aiohttp.ClientSession, notifier: Notifier) -> NoReturn:
         nonlocal turned_at, sweeper
-        notifier = Notifier(session, inventory.credentials)
         while True:
             turned_at = time.monotonic()
             inventory.policy.changed.clear()
@@ -48,9 +51,11 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
                 lease.note = ""
             if sweeper is None or sweeper.outlived:
                 log.info("leading", identity=lease.identity)
+                notifier.dispatcher.stop()  # its outbox is stale until the new sweeper has taken over
                 sweeper = Sweeper(kube, session, inventory, lease, notifier)
             try:
-                await sweeper.sweep()
+                with wording.times_in(inventory.policy.current.time_zone):
+                    await sweeper.sweep()
             except ApiError as error:
                 log.warning("sweep cut short", cause=str(error))
             with suppress(TimeoutError):
@@ -66,7 +71,12 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=2**18) as session,
         serve_probes(host, metrics_port, ready=lambda: inventory.in_sync, healthy=healthy),
     ):
-        await until_first_ends(loop(session), inventory.run(), lease.run(), stop.wait())
+        notifier = Notifier(
+            session, inventory.credentials, kube, lambda name: inventory.namespaces.items.get(("", name)), leads
+        )
+        await until_first_ends(loop(session, notifier), inventory.run(), lease.run(), stop.wait())
+        await notifier.dispatcher.flush(_LAST_NOTICES_WITHIN)
+        notifier.dispatcher.stop()
         if sweeper:
             await sweeper.close()
         await lease.release()

@@ -4,12 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 import structlog
+from msgspec.structs import replace
 
 from bailiff.kube.client import STRATEGIC, ApiError, Kube
 from bailiff.kube.events import record_event
-from bailiff.kube.objects import Json
+from bailiff.kube.objects import Json, Meta, Unstructured
 from bailiff.kube.resources import PODS
 from bailiff.policy.model import NoticeKind, Policy
 from bailiff.times import format_instant
@@ -21,13 +23,18 @@ from reaper.lifecycle.register import Lifecycles, StandingNotices
 from reaper.lifecycle.state import Step, Verdict
 from reaper.lifecycle.transition import notice_period
 from reaper.notices import Notifier
+from reaper.owners.chain import Link
 from reaper.owners.methods import Method
+from reaper.people.contacts import FALLBACK, Told
+from reaper.people.facts import Facts, facts_of
 from reaper.reasons import Reason
 from reaper.workloads import Member, Workload
 
 log = structlog.get_logger()
 
 _AT_ONCE = 8
+_SAVE_WITHIN = 2.0
+_MAX_DIGEST = 30_000  # characters
 _MAX_LOGGED = 16  # pods of one workload
 _WORTH_AN_EVENT = frozenset(
     {
@@ -54,14 +61,19 @@ class Reporter:
 
     async def take_over(self, leader: str, workloads: list[Workload], policy: Policy) -> None:
         """For a new leader, once the lifecycles have been inherited."""
+        await self._notifier.take_over(leader, workloads, self.notices, policy)
 
     def promised(self, workload: Workload) -> float | None:
-        """The deadline in the last warning that a receiver has accepted, if that warning still stands."""
-        return None
+        """The deadline in the last warning that a receiver has accepted, if that warning still stands.
+
+        Also what a warning will name that flood control holds back for now.
+        """
+        return self._notifier.promised(workload)
 
     async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
         """Returns whether every condition that claims more idleness than there is has been corrected."""
         now, urgent, other = time.time(), [], []
+        self._notifier.dispatcher.policy = policy
         for workload, verdict in verdicts:
             if verdict is not self.lifecycles[workload.uid].verdict:
                 self.lifecycles.apply(workload, Telling(verdict), now)
@@ -82,6 +94,10 @@ class Reporter:
                     unwritten.discard(workload.uid)
 
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        for workload, verdict in verdicts:
+            for reason, message in self._follow(workload, verdict, policy).items():
+                if time.monotonic() < give_up:
+                    await self.remark(workload, reason, message)
         return not unwritten
 
     async def announce(
@@ -89,9 +105,14 @@ class Reporter:
     ) -> bool:
         """Returns whether the workload's Event was stored."""
         reason = {"warning": "GPUIdle", "withdrawal": "GPUIdleWithdrawn", "reclaim": "GPUReclaimed"}[event]
+        if event != "warning":
+            self._notifier.tell(event, workload, verdict, message, policy)
+        if event == "reclaim":  # nothing else would remind the next leader
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._notifier.dispatcher.save(), _SAVE_WITHIN)
         stored = await self._event(workload, reason, message, warning=event != "withdrawal")
-        if stored or event != "warning":  # a warning is tried again
-            self._notifier.send(policy.notify, event, workload, verdict, message)
+        if stored and event == "warning":  # or else it is tried again
+            self._notifier.tell(event, workload, verdict, message, policy)
         return stored
 
     async def announce_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
@@ -102,12 +123,30 @@ class Reporter:
         self, namespace: str, api_version: str, kind: str, name: str, uid: str, why: str, policy: Policy
     ) -> None:
         """For a workload that may have no pods yet. Those who heard of its reclaim are told. `why` is a sentence."""
+        about = Link(None, Unstructured(Meta(name, namespace, uid), api_version, kind))
+        facts = Facts(
+            why,
+            namespace,
+            api_version,
+            kind,
+            name,
+            uid,
+            wording.reference(about),
+            f"{kind} {name}",
+            zone=policy.time_zone,
+        )
+        self._notifier.tell_of("restore", uid, facts, self._notifier.who_was_told(namespace, uid, policy), policy)
 
     async def tell_finding(self, workload: Workload, finding: str, message: str, policy: Policy) -> None:
-        """Each call is one notice."""
+        """Each call is one notice, in observe mode too: a finding threatens nothing."""
+        facts = facts_of(workload, Verdict(Reason.IDLE), message, policy.time_zone)
+        told = self._notifier.who_is_told(workload, policy)
+        self._notifier.tell_of("finding", workload.uid, replace(facts, headline=finding, observed=False), told, policy)
 
     async def tell_digest(self, subject: str, text: str, policy: Policy) -> None:
         """Personal receivers send it to `contacts.fallback`."""
+        facts = Facts(text[:_MAX_DIGEST], headline=subject, zone=policy.time_zone)
+        self._notifier.tell_of("digest", "digest", facts, Told(policy.contacts.fallback, FALLBACK), policy)
 
     async def remark(self, workload: Workload, reason: str, message: str) -> None:
         """One Event for as long as the message stays the same."""
@@ -132,8 +171,18 @@ class Reporter:
 
     def keep_only(self, workloads: Collection[str], pods: Collection[str]) -> None:
         self.lifecycles.keep_only(workloads)
+        self._notifier.keep_only(workloads)
         self.posted = {uid: posted for uid, posted in self.posted.items() if uid in pods}
         self._remarks = {key: message for key, message in self._remarks.items() if key[0] in workloads}
+
+    def _follow(self, workload: Workload, verdict: Verdict, policy: Policy) -> dict[str, str]:
+        """Keeps its notices in step with its state. Returns what stands in their way, by the reason of an Event."""
+        state = self.lifecycles[workload.uid]
+        if verdict.reason is Reason.WOULD_RECLAIM:
+            self._notifier.rehearse_reclaim(workload, verdict, policy)
+        elif not state.withdrawn:
+            self._notifier.follow(workload, verdict, state.notice, policy)
+        return self._notifier.troubles(workload, policy) if state.notice else {}
 
     def _claims_idle(self, member: Member) -> bool:
         posted = self.posted.get(member.holder.uid)
@@ -154,8 +203,11 @@ class Reporter:
     async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy) -> bool:
         if withdrawn := self.lifecycles[workload.uid].withdrawn:
             self.lifecycles.apply(workload, WithdrawalTold(), time.time())
-            if not withdrawn.terms.observed:
-                await self.announce("withdrawal", workload, verdict, wording.withdrawal(workload, verdict), policy)
+            message = wording.withdrawal(workload, verdict)
+            if withdrawn.terms.observed:
+                self._notifier.tell("withdrawal", workload, verdict, message, policy, observed=True)
+            else:
+                await self.announce("withdrawal", workload, verdict, message, policy)
         if verdict.step is Step.WARN:
             # The notice period runs from the Event. The condition, which a new leader believes, comes after it.
             deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload, verdict.last_call)))
@@ -163,6 +215,7 @@ class Reporter:
             message = wording.outlook(workload, verdict)
             if not workload.enforced:
                 await self._event(workload, "GPUIdle", message, warning=False)
+                self._notifier.tell("warning", workload, verdict, message, policy, observed=True)
             elif not await self.announce("warning", workload, verdict, message, policy):
                 return False
             self.lifecycles.apply(workload, Warned(deadline), time.time())

@@ -1,12 +1,17 @@
 """What the reaper tells people. Events, conditions, notices and `explain` all use these sentences."""
 
 import math
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
 
 from bailiff.overrides import TimeoutInForce
 from bailiff.text import counted
 from bailiff.times import NEVER, format_duration
 from reaper.lifecycle.state import Verdict
+from reaper.lifecycle.transition import notice_period
 from reaper.owners.chain import Link
 from reaper.owners.methods import Method
 from reaper.reasons import HELD_AT_THE_GATE, Reason
@@ -14,10 +19,24 @@ from reaper.telemetry.readings import Reading, Signal
 from reaper.workloads import Workload
 
 _TELLING = (Signal.UTILIZATION, Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL, Signal.DRAM, Signal.MEMORY, Signal.ENERGY)
+_ASKED = "Its owner asked to free it now."
+_ZONE: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
+
+START_ON_HUB = 'open JupyterHub and press "Start My Server"'
+
+
+@contextmanager
+def times_in(zone: str) -> Iterator[None]:
+    """Within this, every sentence gives its times in that zone, whichever stage words it."""
+    token = _ZONE.set(ZoneInfo(zone))
+    try:
+        yield
+    finally:
+        _ZONE.reset(token)
 
 
 def moment(instant: float) -> str:
-    return datetime.fromtimestamp(math.ceil(instant), UTC).strftime("%b %d %H:%M:%S UTC")
+    return datetime.fromtimestamp(math.ceil(instant), _ZONE.get()).strftime("%b %d %H:%M:%S %Z")
 
 
 def reference(link: Link) -> str:
@@ -31,6 +50,8 @@ def title(workload: Workload) -> str:
 
 
 def noun(workload: Workload) -> str:
+    if isinstance(workload.method, Method) and workload.method.verb == "stop":
+        return "Jupyter server"
     return "group of pods" if workload.group and len(workload.pods) > 1 else workload.top.item.kind
 
 
@@ -52,7 +73,17 @@ def rule(timeout: TimeoutInForce) -> str:
 
 
 def grounds(workload: Workload, verdict: Verdict) -> str:
-    return f"{idle_for(workload, verdict)}. {rule(workload.timeout)}"
+    return f"{idle_for(workload, verdict)}. {_ASKED if verdict.waived else rule(workload.timeout)}"
+
+
+def as_warning(workload: Workload, verdict: Verdict, deadline: float) -> Verdict:
+    """The verdict of a warning that stands, without whatever holds its reclaim back just now."""
+    reason = Reason.WARNED if workload.enforced else Reason.WOULD_WARN
+    return verdict._replace(reason=reason, detail="", deadline=max(deadline, verdict.deadline or 0))
+
+
+def is_past_signs(verdict: Verdict) -> bool:
+    return verdict.calm_since == NEVER and verdict.sign is not None
 
 
 def evidence(readings: list[Reading]) -> str:
@@ -73,7 +104,11 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
         lapsed = verdict.reason in HELD_AT_THE_GATE
         return f"{start} Left alone: {verdict.detail}.{' Should that change, a new warning comes first.' * lapsed}"
     when = f"at {moment(verdict.deadline)}"
-    if verdict.last_call:
+    if verdict.waived:
+        when = "now, as its owner asked"
+    elif verdict.reason is Reason.NOT_TOLD:
+        when = f"no sooner than {format_duration(notice_period(workload))} after its warning has reached somebody"
+    elif verdict.last_call:
         when += ", as a waiting pod now needs its GPUs"
     elif workload.only_if_contended:
         when = f"after {moment(verdict.deadline)}, once a waiting pod needs its GPUs"
@@ -85,7 +120,7 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
     parts = [start, *_last_sign(workload, verdict), f"This {kind} {will} be {method.outcome} {when}."]
     parts += [] if workload.enforced else ["The policy only observes, so nothing will happen."]
     parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
-    if workload.enforced and verdict.reason is not Reason.IDLE:
+    if workload.enforced and verdict.reason is not Reason.IDLE and not verdict.waived:
         parts += ["What is in memory is lost." if method.reversible else "That cannot be undone."]
         parts += [f"To keep it: {extend_command(workload)}"]
     return " ".join(parts)
@@ -122,4 +157,6 @@ def withdrawal(workload: Workload, verdict: Verdict) -> str:
 
 def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
     undo = f"To get it back: {restore_command(workload.top)}" if method.reversible else "That cannot be undone."
+    if method.verb == "stop":
+        undo = f"To get it back, {START_ON_HUB}."
     return f"This {noun(workload)} was {method.outcome}: {grounds(workload, verdict)} {undo}"

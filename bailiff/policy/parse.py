@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
@@ -17,6 +18,7 @@ from bailiff import yamlfile
 from bailiff.policy.calendar import parse_window
 from bailiff.policy.consistency import inconsistencies
 from bailiff.policy.model import Policy, Profile
+from bailiff.policy.people import faults_about_people
 from bailiff.quantities import MIB, parse_quantity
 from bailiff.rule_ids import DEFAULT_MODES
 from bailiff.text import quoted
@@ -43,7 +45,7 @@ def parse_policy(source: str | bytes, base: Policy = DEFAULTS) -> Policy:
         return base
     reader = _Reader(base)
     policy: Policy = reader.read(documents[0], _POLICY_TYPE, "", base)
-    for key, cause in inconsistencies(policy):
+    for key, cause in chain(inconsistencies(policy), faults_about_people(policy)):
         raise FileError(reader.line_near(key), f"{key}: {cause}")
     return policy
 

@@ -5,6 +5,7 @@ import typer
 from bailiff.kube.client import ApiError, Kube
 from bailiffctl import options
 from bailiffctl.doctor import Result
+from bailiffctl.doctor.contacts import check_contacts
 from bailiffctl.doctor.installation import check_policy, check_rights, check_webhook
 from bailiffctl.doctor.reclaims import check_holds, check_signs
 from bailiffctl.doctor.workloads import check_telemetry, check_templates
@@ -19,6 +20,7 @@ _CHECKS = {
     "telemetry": check_telemetry,
     "signs": check_signs,
     "holds": check_holds,
+    "contacts": check_contacts,
     "workloads": check_templates,
 }
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}

@@ -4,7 +4,6 @@ It stands in for no API server: it applies no write. What the writes do there is
 """
 
 import asyncio
-from types import SimpleNamespace
 
 import msgspec
 
@@ -15,11 +14,13 @@ from bailiff.policy.parse import parse_policy
 from bailiff.times import format_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
+from reaper import wording
 from reaper.evidence.clock import Clock
 from reaper.evidence.ledger import Ledger
 from reaper.gate import Gate
 from reaper.inventory import Inventory
 from reaper.lifecycle.events import Swept
+from reaper.notices import Notifier
 from reaper.owners.chain import pod_link
 from reaper.queue import ReclaimQueue
 from reaper.reasons import Reason
@@ -71,12 +72,13 @@ class Rig:
         self.set_policy(policy)
         node = msgspec.convert(SimulatedNode("n", cards=cards).manifest(), Node)
         self.inventory.nodes = {"n": (node, describe(node, self.policy.requests))}
-        self.store, self.hubs = StateStore(self.kube), None
+        self.store, self.hubs, self.credentials = StateStore(self.kube), None, {}
         self.new_leader()
 
     def new_leader(self):
         self.ledger = Ledger()
-        self.reporter = Reporter(self.kube, SimpleNamespace(send=lambda *_: None), self.ledger)
+        self.notifier = Notifier(None, lambda: self.credentials, leads=lambda: self.leads)
+        self.reporter = Reporter(self.kube, self.notifier, self.ledger)
         self.gate = Gate(self.kube, self.inventory, self, self.ledger, self.store, self.reporter, lambda: self.leads)
         self.queue = ReclaimQueue(self.gate, self.inventory)
 
@@ -109,7 +111,8 @@ class Rig:
         return self.now
 
     def judge(self, workload, at):
-        return self.reporter.lifecycles.apply(workload, Swept(self.ledger.clocks, self.policy.telemetry, self.life), at)
+        found = Swept(self.ledger.clocks, self.policy.telemetry, self.life, promised=self.reporter.promised(workload))
+        return self.reporter.lifecycles.apply(workload, found, at)
 
     async def _sweep(self):
         for clock in self.ledger.clocks.values():
@@ -129,7 +132,10 @@ class Rig:
         async def sweeps():
             for _ in range(round(2 * minutes)):
                 self.now += 30
-                await self._sweep()
+                with wording.times_in(self.policy.time_zone):
+                    await self._sweep()
+                if self.policy.notify:
+                    await self.notifier.dispatcher.flush(60)
 
         asyncio.run(sweeps())
         return self

@@ -1,0 +1,45 @@
+"""Whether a warning would reach anybody."""
+
+from collections.abc import AsyncIterator
+
+from bailiff import names
+from bailiff.gpus.demand import may_hold_gpus
+from bailiff.kube.client import Kube
+from bailiff.kube.objects import Object
+from bailiff.kube.resources import NAMESPACES
+from bailiff.policy.people import PERSONAL
+from bailiff.text import counted
+from bailiffctl.doctor import Result, some_of
+from bailiffctl.fleet import Fleet
+from reaper.people.contacts import receivers_for, who_is_told
+
+_NO_RECEIVER = "Add an email or slack-dm receiver to notify, and try it with gpu-bailiff notify-test."
+_NO_CONTACT = f"Set contacts.fallback, or the annotation {names.NOTIFY} on them or on their namespace."
+
+
+async def check_contacts(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    policy = fleet.policy
+    namespaces = {item.metadata.name: item for item in await kube.list(NAMESPACES.path(), Object)}
+    untold: dict[str, list[str]] = {_NO_RECEIVER: [], _NO_CONTACT: []}
+    for pod, chain in fleet.pods:
+        meta = pod.metadata
+        holds = pod.spec.node_name and may_hold_gpus(meta.annotations, pod.spec, policy.requests.extra_resources)
+        if not holds or any(
+            policy.exempt.covers_namespace(meta.namespace)
+            or policy.exempt.covering_key(meta.namespace, link.item.metadata.name, link.item.metadata.labels)
+            for link in chain
+        ):
+            continue
+        if not any(receiver.format in PERSONAL for receiver in receivers_for("warning", meta.namespace, policy)):
+            untold[_NO_RECEIVER].append(f"{meta.namespace}/{meta.name}")
+        elif not who_is_told(chain, namespaces.get(meta.namespace), policy.contacts).addresses:
+            untold[_NO_CONTACT].append(f"{meta.namespace}/{meta.name}")
+    for remedy, pods in untold.items():
+        if pods:
+            message = f"Nobody would be told in person about {counted(len(pods), 'holder')}: {some_of(pods)}."
+            yield Result("contacts", "warn", message, remedy, tuple(pods))
+    if policy.contacts.rehearsal:
+        message = f"This is a rehearsal: every personal notice goes to {policy.contacts.rehearsal} instead."
+        yield Result("contacts", "warn", message, "Remove contacts.rehearsal before enforcing.")
+    elif not any(untold.values()):
+        yield Result("contacts", "ok", "Somebody would be told about every holder.")

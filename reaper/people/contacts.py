@@ -1,0 +1,104 @@
+"""Who is told about a workload. Users write most of what this reads, so every address is checked."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from bailiff import names
+from bailiff.kube.objects import Object
+from bailiff.policy.model import Contacts, NoticeKind, Policy, Receiver, any_glob
+from bailiff.policy.people import PERSONAL, is_allowed
+from bailiff.text import quoted
+from reaper.owners.chain import Chain, workload_of
+
+HUB_USER = "hub.jupyter.org/username"
+MAX_CONTACTS = 10  # of one workload
+FALLBACK = "contacts.fallback"
+
+_KUBEFLOW_OWNER = "owner"
+_MACHINE = re.compile(
+    r"(.*:)?system:.*|kube:admin|kubernetes-(super-)?admin|masterclient|cluster(User|Admin)|.*\.gserviceaccount\.com"
+)
+
+
+class Told(NamedTuple):
+    addresses: tuple[str, ...] = ()
+    source: str = ""  # where they come from, in words
+    dropped: tuple[str, ...] = ()  # what is no address in contacts.domains
+
+
+def who_is_told(chain: Chain, namespace: Object | None, contacts: Contacts) -> Told:
+    """The first source that gives an allowed address. `chain` starts at a pod, or as low as is known."""
+    dropped: list[str] = []
+    for source, written in _sources(chain, namespace):
+        entries = [entry.strip() for entry in written.split(",", 4 * MAX_CONTACTS) if entry.strip()]
+        completed = [f"{e}@{contacts.domains[0]}" if contacts.domains and "@" not in e else e for e in entries]
+        allowed = [address for address in completed if is_allowed(address, contacts)]
+        dropped += [entry for entry, address in zip(entries, completed, strict=True) if address not in allowed]
+        if allowed:
+            return Told(_distinct(allowed), source, _distinct(dropped))
+    return Told(contacts.fallback, FALLBACK if contacts.fallback else "", _distinct(dropped))
+
+
+def who_is_told_of_all(chains: Iterable[Chain], namespace: Object | None, contacts: Contacts) -> Told:
+    """For a workload, whose pods may name different people."""
+    each = [who_is_told(chain, namespace, contacts) for chain in chains]
+    own = [told for told in each if told.source not in ("", FALLBACK)] or each
+    addresses = _distinct(address for told in own for address in told.addresses)
+    return Told(addresses, own[0].source, _distinct(entry for told in each for entry in told.dropped))
+
+
+def submitter_of(chain: Chain) -> str:
+    """The person for whom it runs, as the cluster or the Hub names them. Empty if only machines are on record."""
+    if not chain:
+        return ""
+    pod = chain[0].item.metadata
+    stamps = (link.item.metadata.annotations.get(names.OWNER, "") for link in reversed(chain))
+    # A hub or a portal submits in its own name, and says on the pod for whom.
+    candidates = (pod.annotations.get(HUB_USER, ""), pod.labels.get("userName", ""), *stamps)
+    return next((name for name in candidates if name and not _MACHINE.fullmatch(name)), "")
+
+
+def receivers_for(event: NoticeKind, namespace: str, policy: Policy) -> list[Receiver]:
+    """An empty namespace stands for the whole cluster, which only a receiver of every namespace may hear of."""
+    return [r for r in policy.notify if event in r.events and any_glob(r.namespaces, namespace)]
+
+
+def in_words(told: Told, namespace: str, policy: Policy) -> str:
+    """What `explain` says about who would get a warning."""
+    formats = dict.fromkeys(receiver.format for receiver in receivers_for("warning", namespace, policy))
+    personal, shared = [f for f in formats if f in PERSONAL], [f for f in formats if f not in PERSONAL]
+    if not personal:
+        parts = ["Nobody is told in person: no email or slack-dm receiver takes this namespace's warnings."]
+    elif told.addresses:
+        parts = [f"A warning goes to {', '.join(told.addresses)} ({told.source}), by {' and '.join(personal)}."]
+    else:
+        parts = [f"Nobody is told in person: put an address in the annotation {names.NOTIFY}."]
+    if personal and told.dropped:
+        parts.append(dropped_in_words(told, policy.contacts))
+    if personal and policy.contacts.rehearsal:
+        parts.append(f"For now this is a rehearsal, and {policy.contacts.rehearsal} gets it instead.")
+    return " ".join(parts + [f"A shared receiver is told ({', '.join(shared)})."] * bool(shared))
+
+
+def dropped_in_words(told: Told, contacts: Contacts) -> str:
+    entries = ", ".join(map(quoted, told.dropped))
+    return f"No notice goes to {entries}: only addresses at {', '.join(contacts.domains)} are allowed."
+
+
+def _sources(chain: Chain, namespace: Object | None) -> Iterator[tuple[str, str]]:
+    for link in (workload_of(chain), *reversed(chain)) if chain else ():
+        yield f"the annotation {names.NOTIFY} on {link.name}", link.item.metadata.annotations.get(names.NOTIFY, "")
+    yield "its owner", _without_issuer(submitter_of(chain))
+    annotations = namespace.metadata.annotations if namespace else {}
+    for key in (names.NOTIFY, _KUBEFLOW_OWNER):
+        yield f"the annotation {key} on its namespace", annotations.get(key, "")
+
+
+def _without_issuer(user: str) -> str:
+    """The API server puts a prefix such as `oidc:` or `https://issuer#` before the name."""
+    return re.split("[:#]", user)[-1].replace(",", ";")  # one name, never a list
+
+
+def _distinct(entries: Iterable[str]) -> tuple[str, ...]:
+    return tuple({entry.lower(): entry for entry in entries}.values())[:MAX_CONTACTS]

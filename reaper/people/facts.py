@@ -1,0 +1,88 @@
+"""What a notice is worded from. It is stored, since the workload may be gone by the time a receiver answers."""
+
+from bailiff.kube.objects import Partial
+from bailiff.times import format_duration
+from reaper import wording
+from reaper.lifecycle.state import Verdict
+from reaper.lifecycle.transition import notice_period
+from reaper.owners.methods import Method
+from reaper.workloads import Workload
+
+_HUB_SERVER = "hub.jupyter.org/servername"
+
+
+class Facts(Partial, frozen=True):
+    text: str  # what the Event says
+    namespace: str = ""
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    reference: str = ""  # as typed on the command line
+    title: str = ""  # as its person would call it
+    headline: str = ""  # of a finding or a digest
+    zone: str = "UTC"
+    gpus: float = 0.0
+    idle_since: float = 0
+    timeout: str = ""
+    deadline: float = 0
+    period: float = 0
+    verb: str = ""
+    outcome: str = ""
+    reversible: bool = False
+    extend: str = ""  # the commands
+    restore: str = ""
+    if_needed: bool = False
+    last_call: bool = False
+    waived: bool = False
+    observed: bool = False
+    past_signs: bool = False  # signs of life go on, and count no longer
+    comes_back: bool = False  # by itself, once GPUs are free
+
+
+def facts_of(workload: Workload, verdict: Verdict, text: str, zone: str) -> Facts:
+    top, method = workload.top.item, workload.method if isinstance(workload.method, Method) else None
+    reversible = bool(method and method.reversible)
+    by_hub = bool(method and method.verb == "stop")
+    return Facts(
+        text=text,
+        namespace=top.metadata.namespace,
+        api_version=top.api_version,
+        kind=top.kind,
+        name=top.metadata.name,
+        uid=top.metadata.uid,
+        reference=wording.reference(workload.top),
+        title=_server(workload) if by_hub else _title(workload),
+        zone=zone,
+        gpus=workload.cards,
+        idle_since=verdict.idle_since or 0,
+        timeout=format_duration(workload.timeout.seconds),
+        deadline=verdict.deadline or 0,
+        period=notice_period(workload, verdict.last_call),
+        verb=method.verb if method else "",
+        outcome=method.outcome if method else "",
+        reversible=reversible,
+        extend=wording.extend_command(workload),
+        restore=wording.restore_command(workload.top) if reversible and not by_hub else "",
+        if_needed=workload.only_if_contended and not verdict.last_call,
+        last_call=verdict.last_call,
+        waived=verdict.waived,
+        observed=not workload.enforced,
+        past_signs=wording.is_past_signs(verdict),
+        comes_back=method is not None
+        and method.verb == "release"
+        and not verdict.waived
+        and all(member.idle.restore_when == "available" for member in workload.members),
+    )
+
+
+def _title(workload: Workload) -> str:
+    noun = wording.noun(workload)
+    if noun != workload.top.item.kind:
+        return f"group of {len(workload.pods)} pods around {workload.meta.name}"
+    return f"{noun} {workload.meta.name}"
+
+
+def _server(workload: Workload) -> str:
+    name = workload.members[0].holder.pod.metadata.annotations.get(_HUB_SERVER, "")[:64]
+    return f'Jupyter server "{name}"' if name else "Jupyter server"

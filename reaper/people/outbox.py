@@ -1,0 +1,169 @@
+"""What each workload's people have heard, and what they have yet to hear. It does no I/O.
+
+A case holds at most one waiting warning or withdrawal for each recipient, so what is no longer true is replaced
+before it is sent.
+"""
+
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, field
+
+from bailiff.kube.objects import Partial
+from bailiff.policy.model import NoticeKind
+from bailiff.times import DAY, HOUR, MINUTE
+from reaper.people.channels import TIMEOUT
+from reaper.people.facts import Facts
+from reaper.people.messages import PRECISE_BELOW
+
+MAX_RECIPIENTS = 64  # of one warning, however often its contacts are changed
+MAX_LETTERS = 128  # of one case
+FLAP_WINDOW = 6 * HOUR
+GIVE_UP_AFTER = DAY
+_RESTORABLE_FOR = 30 * DAY
+_LONGEST_DEFERRAL = 4  # notice periods
+
+
+class Recipient(Partial, frozen=True):
+    receiver: str  # its format and the keys of its secrets
+    address: str = ""  # empty for a shared receiver
+    source: str = ""
+    instead_of: str = ""  # set in a rehearsal
+
+    @property
+    def id(self) -> str:
+        return f"{self.receiver} {self.address} {'rehearsal' * bool(self.instead_of)}"
+
+    @property
+    def hears_every_turn(self) -> bool:
+        """These two formats feed logs and scripts, which count on each warning."""
+        return self.receiver.startswith(("json ", "slack "))
+
+
+class Letter(Struct, rename="camel", omit_defaults=True, eq=False):
+    event: NoticeKind
+    to: Recipient
+    facts: Facts
+    at: float
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    binding: bool = False  # a warning whose notice period runs from its acceptance
+    if_warned: bool = False  # a withdrawal that is only for those whom the warning reached
+    not_before: float = 0
+    tries: int = 0
+    fault: str = ""
+    refused: bool = False  # the receiver says that trying again will not help
+
+
+class Case(Struct, rename="camel", omit_defaults=True):
+    """Of one workload."""
+
+    touched: float
+    letters: list[Letter] = []
+    contacts: tuple[str, ...] = ()  # as of its reclaim
+    source: str = ""
+    warning: Facts | None = None  # the one that stands
+    if_reclaimed: str = ""  # the Event's text, should a new leader find it reclaimed
+    accepted: set[str] = set()  # the recipients of the warning that stands
+    warned: dict[str, Recipient] = {}  # those who last heard a warning, this or an earlier one
+    earned: float | None = None  # a whole notice period after an acceptance
+    deferred_to: float = 0
+    held_to: float = 0  # a deferred warning holds the reclaim back until then
+    false_alarms: int = 0
+    withdrawn_at: float = 0
+    threads: dict[str, str] = {}  # by recipient: their last warning, which later mails follow up
+
+    def warn(self, facts: Facts, now: float) -> None:
+        """A workload that flaps is told only once it has stayed idle to the deadline, and gets its time from then."""
+        self.close(now)
+        if now - self.withdrawn_at > FLAP_WINDOW:
+            self.false_alarms = 0
+        self.warning = facts
+        if self.false_alarms and not facts.last_call:
+            periods = min(2 ** min(self.false_alarms - 1, 8), _LONGEST_DEFERRAL)
+            self.deferred_to = facts.deadline + (periods - 1) * facts.period
+
+    def address_warning(self, recipients: Sequence[Recipient], required: bool, now: float) -> bool:
+        """Leaves a letter waiting for just those of these who need one. Returns whether anything changed."""
+        assert self.warning
+        before, wanted = self.letters, {to.id: to for to in recipients if to.id not in self.accepted}
+        self.letters = [each for each in before if each.event != "warning" or wanted.pop(each.to.id, None)]
+        for to in list(wanted.values())[: max(0, MAX_RECIPIENTS - len(self.accepted))]:
+            deferred = now < self.deferred_to and not to.hears_every_turn
+            binding = (deferred or (required and self.earned is None)) and not to.instead_of
+            letter = Letter("warning", to, self.warning, now, binding=binding, not_before=self.deferred_to * deferred)
+            if self.is_true(letter, now):
+                self.letters = [each for each in self.letters if (each.event, each.to.id) != ("withdrawal", to.id)]
+                self.letters.append(letter)
+                if deferred and binding:
+                    self.held_to = max(self.held_to, _a_period_after(self.deferred_to, self.warning.period))
+        return before != self.letters
+
+    def withdraw(self, facts: Facts, recipients: Sequence[tuple[Recipient, bool]], worked: bool, now: float) -> None:
+        """Each recipient comes with whether it is only for them if the warning reached them."""
+        if worked:
+            self.false_alarms += any(not to.hears_every_turn and id in self.accepted for id, to in self.warned.items())
+            self.withdrawn_at = now
+        self.close(now)
+        self.letters = [letter for letter in self.letters if letter.event != "withdrawal"]
+        self.add([Letter("withdrawal", to, facts, now, if_warned=if_warned) for to, if_warned in recipients], now)
+
+    def close(self, now: float) -> None:
+        """No warning stands any more."""
+        self.letters = [letter for letter in self.letters if letter.event != "warning"]
+        self.warning, self.earned, self.accepted, self.if_reclaimed = None, None, set(), ""
+        self.deferred_to = self.held_to = 0
+        self.touched = now
+
+    def add(self, letters: list[Letter], now: float) -> None:
+        self.letters, self.touched = (self.letters + letters)[-MAX_LETTERS:], now
+
+    def promised(self, required: bool) -> float | None:
+        if required:
+            return None if self.earned is None else max(self.earned, self.held_to)
+        return self.held_to or None
+
+    def deadline_in(self, letter: Letter, now: float) -> float:
+        """What a warning that is sent now must name."""
+        if letter.binding:
+            return max(letter.facts.deadline, _a_period_after(now, letter.facts.period))
+        return max(letter.facts.deadline, self.held_to)
+
+    def is_true(self, letter: Letter, now: float) -> bool:
+        if letter.event == "warning":
+            return letter.binding or letter.facts.if_needed or now < self.deadline_in(letter, now)
+        return now - letter.at < GIVE_UP_AFTER and (not letter.if_warned or letter.to.id in self.warned)
+
+    def accept(self, letter: Letter, named: float, now: float) -> None:
+        """The letter may have been replaced while it was under way."""
+        current = self.discard(letter)
+        if letter.event in ("withdrawal", "reclaim"):
+            self.warned.pop(letter.to.id, None)
+        elif letter.event == "warning":
+            self.warned = dict([*self.warned.items(), (letter.to.id, letter.to)][-MAX_RECIPIENTS:])
+            self.threads = {id: self.threads.get(id, "") for id in self.warned} | {letter.to.id: letter.id}
+            if current:
+                self.accepted.add(letter.to.id)
+            if current and not letter.to.instead_of and (letter.binding or self.earned is None):
+                self.earned = max(self.earned or 0, named, now + letter.facts.period)
+                self.held_to = max(self.held_to, self.earned * letter.binding)
+
+    def discard(self, letter: Letter) -> bool:
+        waiting = letter in self.letters
+        self.letters = [each for each in self.letters if each is not letter]
+        return waiting
+
+    def next_letters(self, now: float) -> Iterator[Letter]:
+        """Each recipient's oldest, if its time has come."""
+        first = {letter.to.id: letter for letter in reversed(self.letters)}
+        return (letter for letter in reversed(first.values()) if letter.not_before <= now)
+
+    def is_over(self, now: float) -> bool:
+        kept_for = _RESTORABLE_FOR if self.contacts else FLAP_WINDOW
+        return not self.warning and not self.letters and now - self.touched > kept_for
+
+
+def _a_period_after(sent: float, period: float) -> float:
+    """With room for the time that the receiver may take to accept it."""
+    step = MINUTE if period >= PRECISE_BELOW else 1
+    return math.ceil((sent + min(TIMEOUT, period) + period) / step) * step
