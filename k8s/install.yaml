@@ -351,6 +351,32 @@ webhooks:
         || (size(t.?spec.?resourceClaims.orValue([])) > 0
         || (t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
           v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none']))))))
+# Only records who submitted a custom resource.
+- name: submitters.gpu-bailiff.svc
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  timeoutSeconds: 5
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded
+  clientConfig:
+    service:
+      name: gpu-bailiff-webhook
+      namespace: gpu-bailiff
+      port: 443
+      path: /mutate
+  rules: [{"apiGroups":["kubeflow.org"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["notebooks"]},{"apiGroups":["kubeflow.org"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["workspaces"]},{"apiGroups":["kubeflow.org"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["pytorchjobs","tfjobs","xgboostjobs","paddlejobs","jaxjobs","mpijobs"]},{"apiGroups":["kubeflow.org"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["trials","experiments"]},{"apiGroups":["sparkoperator.k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["sparkapplications"]},{"apiGroups":["trainer.kubeflow.org"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["trainjobs"]},{"apiGroups":["jobset.x-k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["jobsets"]},{"apiGroups":["leaderworkerset.x-k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["leaderworkersets"]},{"apiGroups":["ray.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["rayclusters","rayjobs","rayservices"]},{"apiGroups":["ray.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["raycronjobs"]},{"apiGroups":["serving.kserve.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["inferenceservices","llminferenceservices"]},{"apiGroups":["apps.nvidia.com"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["nimservices"]},{"apiGroups":["serving.knative.dev"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["services","configurations","revisions"]},{"apiGroups":["argoproj.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["rollouts"]},{"apiGroups":["batch.volcano.sh"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["jobs"]},{"apiGroups":["batch.volcano.sh"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["cronjobs"]},{"apiGroups":["flow.volcano.sh"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["jobflows"]},{"apiGroups":["keda.sh"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["scaledjobs"]}]
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["gpu-bailiff","kube-system","gpu-operator","nvidia-gpu-operator","kai-resource-reservation","runai-reservation"]
+  matchConditions:
+    - name: submitters
+      expression: |-
+        request.operation == 'CREATE' ? !request.userInfo.username.startsWith('system:')
+        : ('gpu-bailiff/owner' in oldObject.metadata.?annotations.orValue({})
+          && (!('gpu-bailiff/owner' in object.metadata.?annotations.orValue({}))
+            || object.metadata.annotations['gpu-bailiff/owner'] != oldObject.metadata.annotations['gpu-bailiff/owner']))
 ---
 # Source: gpu-bailiff/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

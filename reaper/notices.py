@@ -24,7 +24,7 @@ from reaper.people.dispatch import Dispatcher
 from reaper.people.facts import Facts, facts_of
 from reaper.people.outbox import Case, Letter
 from reaper.people.recipients import receiver_id, recipients_of
-from reaper.people.store import Outbox, OutboxStore, most_needed
+from reaper.people.store import OutboxStore, most_needed
 from reaper.workloads import Workload
 
 log = structlog.get_logger()
@@ -61,7 +61,7 @@ class Notifier:
         """`notices` are the warnings that stand, now and later. Raises ApiError."""
         dispatcher = self.dispatcher
         dispatcher.stop()
-        dispatcher.outbox, dispatcher.leader, dispatcher.policy = Outbox(), leader, policy
+        dispatcher.leader, dispatcher.policy = leader, policy
         dispatcher.stands = notices.__contains__
         if not policy.notify or not self._kube or not self._store:
             return
@@ -148,7 +148,7 @@ class Notifier:
 
     def promised(self, workload: Workload) -> float | None:
         case = self._cases.get(workload.uid)
-        return case.promised(workload.requires_notice) if case else None
+        return case.promised(workload.requires_notice, time.time()) if case else None
 
     def troubles(self, workload: Workload, policy: Policy) -> dict[str, str]:
         """What keeps its warning from someone, by the reason of an Event."""

@@ -8,10 +8,10 @@ import structlog
 from prometheus_client import Counter
 
 from bailiff import names
-from bailiff.kube.objects import Data, Json, Partial
+from bailiff.kube.objects import Data, Json, Object, Partial
 from bailiff.policy.environment import policy_from
 from bailiff.text import printable
-from webhook import admission
+from webhook import admission, submitter
 from webhook.admission import Decision, Submission
 from webhook.facts import Cluster, Finding
 from webhook.objects import WORKLOAD_KINDS, Template, Workload
@@ -31,6 +31,7 @@ _NULL = msgspec.Raw(b"null")
 
 class _Kind(Partial, frozen=True):
     kind: str = ""
+    group: str = ""
 
 
 class _User(Partial, frozen=True):
@@ -79,6 +80,8 @@ def _decide(hook: Hook, request: _Request, cluster: Cluster, now: float) -> Deci
     kind = request.kind.kind
     if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
         return Decision()
+    if submitter.is_custom(request.kind.group):
+        return _stamp_submitter(request, cluster) if hook == "mutate" else Decision()
     if kind == "ConfigMap" and hook == "validate":
         return _check_policy(request)
     if (decoder := _OBJECTS.get(kind)) is None:
@@ -89,6 +92,15 @@ def _decide(hook: Hook, request: _Request, cluster: Cluster, now: float) -> Deci
     return (
         admission.mutate(submission, cluster, now) if hook == "mutate" else admission.validate(submission, cluster, now)
     )
+
+
+def _stamp_submitter(request: _Request, cluster: Cluster) -> Decision:
+    old = msgspec.json.decode(request.old_object, type=Object | None)
+    if not old and cluster.policy.exempt.covers_namespace(request.namespace):
+        return Decision()
+    new = msgspec.json.decode(request.object, type=Object)
+    patch = submitter.stamp_patch(new.metadata, old.metadata if old else None, request.user_info.username)
+    return Decision(patch=patch)
 
 
 def _check_policy(request: _Request) -> Decision:

@@ -19,6 +19,16 @@ _NO_CONTACT = f"Set contacts.fallback, or the annotation {names.NOTIFY} on them 
 
 async def check_contacts(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
     policy = fleet.policy
+    if not any(receiver.format in PERSONAL for receiver in policy.notify):
+        idles = (policy.idle, *(profile.idle for profile in policy.profiles))
+        if any(idle.require_notice for idle in idles) and not any("warning" in r.events for r in policy.notify):
+            message = (
+                "idle.requireNotice is set and no receiver takes warnings, so nothing that it covers is reclaimed."
+            )
+            yield Result("contacts", "warn", message, _NO_RECEIVER)
+        else:
+            yield Result("contacts", "ok", "Nobody is told in person: notify has no email or slack-dm receiver.")
+        return
     namespaces = {item.metadata.name: item for item in await kube.list(NAMESPACES.path(), Object)}
     untold: dict[str, list[str]] = {_NO_RECEIVER: [], _NO_CONTACT: []}
     for pod, chain in fleet.pods:

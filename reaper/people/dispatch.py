@@ -54,9 +54,10 @@ class Dispatcher:
             self._task = asyncio.create_task(self._run())
 
     def stop(self) -> None:
+        """Ends this term's deliveries. What is left of them is the next leader's, from the ConfigMap."""
         for task in filter(None, (self._task, *self._couriers.values())):
             task.cancel()
-        self._task, self._couriers, self._unsaved = None, {}, False
+        self.outbox, self._task, self._couriers, self._unsaved = Outbox(), None, {}, False
         WAITING.set(0)
 
     async def flush(self, seconds: float) -> None:

@@ -81,14 +81,16 @@ class Case(Struct, rename="camel", omit_defaults=True):
         self.warning = facts
         if self.false_alarms and not facts.last_call:
             periods = min(2 ** min(self.false_alarms - 1, 8), _LONGEST_DEFERRAL)
-            self.deferred_to = facts.deadline + (periods - 1) * facts.period
+            self.deferred_to = max(facts.deadline + (periods - 1) * facts.period, now + 1)
 
     def address_warning(self, recipients: Sequence[Recipient], required: bool, now: float) -> bool:
         """Leaves a letter waiting for just those of these who need one. Returns whether anything changed."""
         assert self.warning
         before, wanted = self.letters, {to.id: to for to in recipients if to.id not in self.accepted}
-        self.letters = [each for each in before if each.event != "warning" or wanted.pop(each.to.id, None)]
-        for to in list(wanted.values())[: max(0, MAX_RECIPIENTS - len(self.accepted))]:
+        self.letters = [each for each in before if each.event != "warning" or each.to.id in wanted]
+        waiting = {each.to.id for each in self.letters if each.event == "warning"}
+        missing = [to for to in wanted.values() if to.id not in waiting]
+        for to in missing[: max(0, MAX_RECIPIENTS - len(self.accepted) - len(waiting))]:
             deferred = now < self.deferred_to and not to.hears_every_turn
             binding = (deferred or (required and self.earned is None)) and not to.instead_of
             letter = Letter("warning", to, self.warning, now, binding=binding, not_before=self.deferred_to * deferred)
@@ -118,10 +120,16 @@ class Case(Struct, rename="camel", omit_defaults=True):
     def add(self, letters: list[Letter], now: float) -> None:
         self.letters, self.touched = (self.letters + letters)[-MAX_LETTERS:], now
 
-    def promised(self, required: bool) -> float | None:
-        if required:
-            return None if self.earned is None else max(self.earned, self.held_to)
-        return self.held_to or None
+    def promised(self, required: bool, now: float) -> float | None:
+        if required and self.earned is None:
+            return None
+        # Whoever's warning was deferred last heard that there is none, so the reclaim waits out an outage for them.
+        if self.warning and self.deferred_to < now < self.deferred_to + GIVE_UP_AFTER and self._owes_a_warning():
+            return max(self.held_to, _a_period_after(now, self.warning.period))
+        return max(self.held_to, (self.earned or 0) * required) or None
+
+    def _owes_a_warning(self) -> bool:
+        return any(each.binding and not each.refused and not each.to.hears_every_turn for each in self.letters)
 
     def deadline_in(self, letter: Letter, now: float) -> float:
         """What a warning that is sent now must name."""

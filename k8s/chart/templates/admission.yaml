@@ -7,6 +7,12 @@
 {{- $workloads := list
   (dict "operations" $write "apiGroups" (list "apps") "apiVersions" (list "v1") "resources" (list "deployments" "statefulsets" "daemonsets" "replicasets"))
   (dict "operations" $write "apiGroups" (list "batch") "apiVersions" (list "v1") "resources" (list "jobs" "cronjobs")) }}
+{{- $custom := list }}
+{{- range concat .Values.reaper.owners .Values.reaper.extraOwners }}
+{{- if not (or .helper (has .group (list "" "apps" "batch"))) }}
+{{- $custom = append $custom (dict "operations" $write "apiGroups" (list .group) "apiVersions" (list "*") "resources" .resources) }}
+{{- end }}
+{{- end }}
 {{- $asks := include "match.asks" $pod }}
 {{- $changed := include "match.overrideChanged" . }}
 {{- $mutate := dict "root" . "path" "/mutate" "failurePolicy" "Ignore" }}
@@ -21,6 +27,10 @@ metadata:
 webhooks:
 {{ include "hook" (merge (dict "name" "pods" "rules" $newPods "match" (include "match.any" $pod)) $mutate) }}
 {{ include "hook" (merge (dict "name" "workloads" "rules" $workloads "match" (include "match.workload" .)) $mutate) }}
+{{- if $custom }}
+# Only records who submitted a custom resource.
+{{ include "hook" (merge (dict "name" "submitters" "rules" $custom "match" (include "match.submitter" .)) $mutate) }}
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

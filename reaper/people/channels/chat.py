@@ -19,7 +19,7 @@ def _notify(url: str, title: str, body: str) -> None:
     import apprise  # it costs tens of megabytes, which only those who use it should pay
 
     for name in ("apprise", "urllib3"):  # both log URLs
-        logging.getLogger(name).propagate = False
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     services = apprise.Apprise()
     if not services.add(url):
         raise NotAccepted("apprise does not understand the URL")

@@ -1,0 +1,101 @@
+import pytest
+
+from bailiff.kube.objects import Meta, Object, Unstructured
+from bailiff.policy.model import Contacts
+from bailiff.policy.parse import parse_policy
+from bailiff.yamlfile import FileError
+from reaper.owners.chain import Link, pod_link
+from reaper.owners.kinds import known_kinds
+from reaper.people.contacts import HUB_USER, in_words, who_is_told, who_is_told_of_all
+
+NOTIFY, OWNER = "gpu-bailiff/notify", "gpu-bailiff/owner"
+CONTACTS = Contacts(("example.com", "Lab.example.org"), ("admin@example.com",))
+OPERATOR = {OWNER: "system:serviceaccount:kubeflow:operator"}
+MAIL = "{format: email, urlKey: smtp, from: gpus@example.com}"
+
+
+def chain(pod=None, job=None, cron=None):
+    def owner(kind, annotations):
+        return Link(
+            known_kinds()["batch", kind], Unstructured(Meta("x", annotations=annotations or {}), "batch/v1", kind)
+        )
+
+    return pod_link(Meta("p", annotations=pod or {})), owner("Job", job), owner("CronJob", cron)
+
+
+@pytest.mark.parametrize(
+    ("links", "namespace", "expected"),
+    [
+        (
+            chain({NOTIFY: "pod"}, {NOTIFY: "a, B@lab.example.org,A"}, {OWNER: "o"}),
+            {},
+            "A@example.com B@lab.example.org",
+        ),
+        (chain({NOTIFY: "pod"}, cron={OWNER: "o"}), {NOTIFY: "team"}, "pod@example.com"),
+        (chain(OPERATOR, OPERATOR, {OWNER: "oidc:ann@example.com"}), {NOTIFY: "team"}, "ann@example.com"),
+        (chain(cron={OWNER: "https://issuer.example.net/realm#ann"}), {}, "ann@example.com"),
+        (chain(OPERATOR | {HUB_USER: "o'neil"}), {}, "o'neil@example.com"),
+        (chain(OPERATOR), {NOTIFY: "team", "owner": "k@example.com"}, "team@example.com"),
+        (chain({OWNER: "kubernetes-admin"}), {"owner": "k@example.com"}, "k@example.com"),
+        (chain({NOTIFY: "x@elsewhere.example", OWNER: "ann"}), {}, "ann@example.com"),
+        (chain({HUB_USER: "ann,bob"}), {}, "admin@example.com"),
+        (chain({OWNER: "arn:aws:iam::1:role/ci"}), {}, "admin@example.com"),
+        ((), {NOTIFY: "team"}, "team@example.com"),
+    ],
+)
+def test_the_first_source_with_an_allowed_address_counts(links, namespace, expected):
+    assert " ".join(who_is_told(links, Object(Meta(annotations=namespace)), CONTACTS).addresses) == expected
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "a@example.com.elsewhere.example",
+        "a@sub.example.com",
+        "a@example.com\r\nBcc: b@example.com",
+        "Ann <a@example.com>",
+        "a%elsewhere.example@example.com",
+        "a@elsewhere.example@example.com",
+        "=?utf-8?q?a?=@example.com",
+        "a" * 65,
+        "ann\u00e9",
+    ],
+)
+def test_what_is_no_plain_address_in_the_domains_is_dropped(written):
+    told = who_is_told(chain({NOTIFY: written}), None, CONTACTS)
+    assert (told.addresses, told.dropped) == (CONTACTS.fallback, (written,))
+
+
+def test_a_workload_tells_ten_people_at_most_and_the_fallback_only_for_want_of_any():
+    many = chain({NOTIFY: ",".join(f"u{n}" for n in range(500))})
+    told = who_is_told_of_all([chain(), many], None, CONTACTS)
+    assert told.addresses == tuple(f"u{n}@example.com" for n in range(10))
+
+
+def test_explain_says_who_is_told_and_who_is_not():
+    policy = parse_policy(f"{{contacts: {{domains: [example.com]}}, notify: [{MAIL}]}}")
+    told = who_is_told(chain({NOTIFY: "x@elsewhere.example", OWNER: "ann"}), None, policy.contacts)
+    assert in_words(told, "ml", policy) == (
+        "A warning goes to ann@example.com (its owner), by email. "
+        'No notice goes to "x@elsewhere.example": only addresses at example.com are allowed.'
+    )
+
+
+@pytest.mark.parametrize(
+    ("policy", "fault"),
+    [
+        ("notify: [{format: slack}]", r"notify\[0\].urlKey: it is missing"),
+        ("notify: [{format: slack-dm}]", "needs tokenKey"),
+        ("notify: [{format: email, urlKey: smtp}]", r"notify\[0\].from: it is missing"),
+        ("notify: [{format: email, urlKey: smtp, from: gpus}]", "is not an address"),
+        (f"notify: [{MAIL}]", "contacts.domains, which is empty"),
+        ("contacts: {domains: ['*.example.com']}", "is not a domain"),
+        ("contacts: {fallback: [admin]}", "contacts.fallback.*not an address"),
+        ("contacts: {domains: [example.com], rehearsal: a@example.org}", "outside contacts.domains"),
+        ("idle: {restoreWhen: available}", "needs reclaimWhen: contended"),
+        ("profiles: [{name: a, idle: {restoreWhen: available}}]", r"profiles\[0\].idle.restoreWhen"),
+    ],
+)
+def test_a_policy_that_could_tell_nobody_is_refused(policy, fault):
+    with pytest.raises(FileError, match=fault):
+        parse_policy(policy)
