@@ -62,7 +62,7 @@ class Notifier:
         dispatcher = self.dispatcher
         dispatcher.stop()
         dispatcher.leader, dispatcher.policy = leader, policy
-        dispatcher.stands = notices.__contains__
+        dispatcher.stands, dispatcher.judged = notices.__contains__, False
         if not policy.notify or not self._kube or not self._store:
             return
         try:
@@ -79,6 +79,10 @@ class Notifier:
             if not _is_about(standing[key], notices[key], conditions.tolerance(policy.telemetry)):
                 standing[key].close(time.time())  # `follow` then sends the warning that does stand
         dispatcher.changed()  # once this is saved, a former leader's writes conflict
+
+    def swept(self, policy: Policy) -> None:
+        """Every workload has been judged, under this policy."""
+        self.dispatcher.policy, self.dispatcher.judged = policy, True
 
     def send(
         self, receivers: tuple[Receiver, ...], event: NoticeKind, workload: Workload, verdict: Verdict, message: str

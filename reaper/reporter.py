@@ -73,7 +73,7 @@ class Reporter:
     async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
         """Returns whether every condition that claims more idleness than there is has been corrected."""
         now, urgent, other = time.time(), [], []
-        self._notifier.dispatcher.policy = policy
+        self._notifier.swept(policy)
         for workload, verdict in verdicts:
             if verdict is not self.lifecycles[workload.uid].verdict:
                 self.lifecycles.apply(workload, Telling(verdict), now)

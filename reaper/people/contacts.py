@@ -9,9 +9,9 @@ from bailiff.kube.objects import Object
 from bailiff.policy.model import Contacts, NoticeKind, Policy, Receiver, any_glob
 from bailiff.policy.people import PERSONAL, is_allowed
 from bailiff.text import quoted
+from reaper.hubs.servers import USER
 from reaper.owners.chain import Chain, workload_of
 
-HUB_USER = "hub.jupyter.org/username"
 MAX_CONTACTS = 10  # of one workload
 FALLBACK = "contacts.fallback"
 
@@ -55,7 +55,7 @@ def submitter_of(chain: Chain) -> str:
     pod = chain[0].item.metadata
     stamps = (link.item.metadata.annotations.get(names.OWNER, "") for link in reversed(chain))
     # A hub or a portal submits in its own name, and says on the pod for whom.
-    candidates = (pod.annotations.get(HUB_USER, ""), pod.labels.get("userName", ""), *stamps)
+    candidates = (pod.annotations.get(USER, ""), pod.labels.get("userName", ""), *stamps)
     return next((name for name in candidates if name and not _MACHINE.fullmatch(name)), "")
 
 

@@ -42,6 +42,7 @@ class Dispatcher:
     ) -> None:
         self.outbox, self.policy, self.leader = Outbox(), Policy(), ""
         self.stands: Callable[[str], bool] = lambda _: True  # whether that workload's warning still does
+        self.judged = True  # a new leader's warnings wait until its first sweep has found them still true
         self._session, self._credentials, self._store, self._leads = session, credentials, store, leads
         self._couriers: dict[str, asyncio.Task[None]] = {}
         self._failures: dict[str, int] = defaultdict(int)  # in a row, by receiver
@@ -100,7 +101,8 @@ class Dispatcher:
         now, due = time.time(), defaultdict[str, Batch](list)
         for key, case in self.outbox.cases.items():
             for letter in case.next_letters(now) if case.letters else ():
-                due[letter.to.receiver].append((key, case, letter))
+                if self.judged or letter.event != "warning":
+                    due[letter.to.receiver].append((key, case, letter))
         if (rest := await self.save()) is not None:
             self._couriers = {name: task for name, task in self._couriers.items() if not task.done()}
             for name in due.keys() - self._couriers.keys():

@@ -3,12 +3,11 @@
 from bailiff.kube.objects import Partial
 from bailiff.times import format_duration
 from reaper import wording
+from reaper.hubs.servers import SERVER_NAME
 from reaper.lifecycle.state import Verdict
 from reaper.lifecycle.transition import notice_period
 from reaper.owners.methods import Method
 from reaper.workloads import Workload
-
-_HUB_SERVER = "hub.jupyter.org/servername"
 
 
 class Facts(Partial, frozen=True):
@@ -84,5 +83,5 @@ def _title(workload: Workload) -> str:
 
 
 def _server(workload: Workload) -> str:
-    name = workload.members[0].holder.pod.metadata.annotations.get(_HUB_SERVER, "")[:64]
+    name = workload.members[0].holder.pod.metadata.annotations.get(SERVER_NAME, "")[:64]
     return f'Jupyter server "{name}"' if name else "Jupyter server"

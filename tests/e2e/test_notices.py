@@ -86,12 +86,15 @@ def test_notices_outlive_the_leader_and_an_outage_and_none_comes_twice(world, in
         return ["reclaim" if " was " in mail.subject else "warning" for mail in inbox.to(f"{person}@example.com")]
 
     world.secret(smtp=inbox.url)
-    idle = {"timeout": "4s", "warnBefore": "2s", "requireNotice": True}
+    # A failover sets each idle clock back by its own length, which the time before the warning must outlast.
+    idle = {"timeout": "18s", "warnBefore": "1s", "requireNotice": True}
     world.policy(idle=idle | {"reclaimWhen": "contended"}, telemetry={"maxGap": "30s"}, notify=[MAIL], **PEOPLE)
     world.node()
     inbox.refusals["late@example.com"] = "451 later"
     pods = {name: world.pod(name, annotations={names.NOTIFY: name}) for name in ("told", "late", "unsaid")}
-    leader = world.reaper("3s")
+    leader = world.reaper("5s")
+    world.sweeps(1)
+    world.reaper("5s")
     world.verdict("told", "NotContended")
     world.verdict("unsaid", "NotContended")
     world.verdict("late", "NotTold")
@@ -105,7 +108,6 @@ def test_notices_outlive_the_leader_and_an_outage_and_none_comes_twice(world, in
     world.api.patch(STATE, {"data": {"state.json": json.dumps(world.stored() | {"reclaims": [reclaim]})}})
     world.api.delete(pods["unsaid"])
     inbox.refusals.clear()
-    world.reaper("3s")
     world.verdict("late", "NotContended")
     inbox.wait_for("unsaid@example.com", "was evicted")
     assert [kinds(person) for person in pods] == [["warning"], ["warning"], ["warning", "reclaim"]]

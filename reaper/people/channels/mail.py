@@ -37,7 +37,8 @@ async def send(parcel: Parcel) -> None:
     )
     try:
         await client.connect()
-        await client.send_message(mail_for(parcel), recipients=[parcel.address])
+        sender = name_and_address(parcel.receiver.sender)[1]
+        await client.sendmail(sender, [parcel.address], mail_for(parcel).as_bytes())
         await _take_leave(client)
     except aiosmtplib.SMTPRecipientsRefused as error:
         raise _answer(error.recipients[0], url) from None
