@@ -144,11 +144,12 @@ class Notifier:
         chains = (member.chain for member in workload.members[:_MAX_CHAINS])
         return contacts.who_is_told_of_all(chains, self._namespaces(workload.meta.namespace), policy.contacts)
 
-    def who_was_told(self, namespace: str, uid: str, policy: Policy) -> Told:
-        """Of its reclaim. Failing that, the namespace's contact."""
-        if (case := self._cases.get(uid)) and case.contacts:
-            return Told(case.contacts, case.source)
-        return contacts.who_is_told((), self._namespaces(namespace), policy.contacts)
+    def tell_restore(self, facts: Facts, policy: Policy) -> None:
+        """Those who were told of its reclaim. Failing that, the namespace's contact."""
+        told = contacts.who_is_told((), self._namespaces(facts.namespace), policy.contacts)
+        if (case := self._cases.get(facts.uid)) and case.contacts:
+            told, facts = Told(case.contacts, case.source), replace(facts, title=case.title or facts.title)
+        self.tell_of("restore", facts.uid, facts, told, policy)
 
     def promised(self, workload: Workload) -> float | None:
         case = self._cases.get(workload.uid)
@@ -219,7 +220,8 @@ class Notifier:
         case.close(at)
         case.letters = [letter for letter in case.letters if letter.event != "withdrawal"]
         case.add([Letter("reclaim", to, facts, at) for to in (warned | {to.id: to for to in current}).values()], at)
-        case.contacts, case.source, case.false_alarms = told.addresses if facts.reversible else (), told.source, 0
+        case.contacts = told.addresses if facts.reversible else ()
+        case.source, case.title, case.false_alarms = told.source, facts.title, 0
 
     def _make_up_for_reclaims(self, gone: list[Case], stored: Data | None, policy: Policy) -> None:
         """The gate records a reclaim before it makes it, so one that the last leader never told of shows there."""

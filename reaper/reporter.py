@@ -135,7 +135,7 @@ class Reporter:
             f"{kind} {name}",
             zone=policy.time_zone,
         )
-        self._notifier.tell_of("restore", uid, facts, self._notifier.who_was_told(namespace, uid, policy), policy)
+        self._notifier.tell_restore(facts, policy)
 
     async def tell_finding(self, workload: Workload, finding: str, message: str, policy: Policy) -> None:
         """Each call is one notice, in observe mode too: a finding threatens nothing."""

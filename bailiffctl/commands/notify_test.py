@@ -20,6 +20,7 @@ from bailiffctl import options
 from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
 from reaper.people.channels import NotAccepted
+from reaper.people.contacts import OWNER
 from reaper.people.courier import hand_over, parcel_for
 from reaper.people.facts import Facts
 from reaper.people.messages import Message
@@ -76,7 +77,7 @@ async def _try_all(
 ) -> list[Attempt]:
     async def attempt(receiver: Receiver) -> Attempt:
         now, name = time.time(), receiver_id(receiver)
-        to = Recipient(name, address, "its owner") if receiver.format in PERSONAL else Recipient(name)
+        to = Recipient(name, address, OWNER) if receiver.format in PERSONAL else Recipient(name)
         facts = _sample(policy, now)
         parcel = parcel_for(Letter("warning", to, facts, now), facts.deadline, receiver, policy, credentials, now)
         marked = Message(f"[Test] {parcel.message.subject}", f"{_ONLY_A_TEST}\n\n{parcel.message.body}")

@@ -13,7 +13,7 @@ from reaper.hubs.servers import USER
 from reaper.owners.chain import Chain, workload_of
 
 MAX_CONTACTS = 10  # of one workload
-FALLBACK = "contacts.fallback"
+OWNER, FALLBACK = "its owner", "contacts.fallback"  # two of the sources
 
 _KUBEFLOW_OWNER = "owner"
 _MACHINE = re.compile(
@@ -89,7 +89,7 @@ def dropped_in_words(told: Told, contacts: Contacts) -> str:
 def _sources(chain: Chain, namespace: Object | None) -> Iterator[tuple[str, str]]:
     for link in (workload_of(chain), *reversed(chain)) if chain else ():
         yield f"the annotation {names.NOTIFY} on {link.name}", link.item.metadata.annotations.get(names.NOTIFY, "")
-    yield "its owner", _without_issuer(submitter_of(chain))
+    yield OWNER, _without_issuer(submitter_of(chain))
     annotations = namespace.metadata.annotations if namespace else {}
     for key in (names.NOTIFY, _KUBEFLOW_OWNER):
         yield f"the annotation {key} on its namespace", annotations.get(key, "")

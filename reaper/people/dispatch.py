@@ -46,6 +46,7 @@ class Dispatcher:
         self._session, self._credentials, self._store, self._leads = session, credentials, store, leads
         self._couriers: dict[str, asyncio.Task[None]] = {}
         self._failures: dict[str, int] = defaultdict(int)  # in a row, by receiver
+        self._faults: dict[str, str] = {}  # the last of them
         self._task: asyncio.Task[None] | None = None
         self._unsaved, self._saving = False, asyncio.Lock()
 
@@ -115,9 +116,11 @@ class Dispatcher:
         # One that keeps failing goes last, and cannot block the rest.
         for key, case, letter in sorted(batch, key=lambda each: (each[2].tries, each[2].event != "warning")):
             now = time.time()
-            if not self._leads() or now < self.outbox.quiet_until.get(name, 0):
+            if not self._leads():
                 return
-            if letter in case.letters and letter.not_before <= now:
+            if now < self.outbox.quiet_until.get(name, 0):
+                letter.fault = letter.fault or self._faults.get(name, "")
+            elif letter in case.letters and letter.not_before <= now:
                 await self._deliver(key, case, letter, now)
 
     async def _deliver(self, key: str, case: Case, letter: Letter, now: float) -> None:
@@ -145,6 +148,7 @@ class Dispatcher:
         letter.tries, letter.fault, letter.refused = letter.tries + 1, str(refusal), refusal.blame == "final"
         if refusal.blame == "receiver" or refusal.retry_after:
             self._failures[name] += 1
+            self._faults[name] = letter.fault
             self.outbox.quiet_until[name] = now + max(refusal.retry_after, _backoff(self._failures[name]))
         elif letter.refused and letter.event != "warning":
             self._drop(case, letter, letter.fault)

@@ -9,6 +9,7 @@ from bailiff.text import counted, printable
 from bailiff.times import DAY, HOUR, MINUTE
 from reaper import wording
 from reaper.people import links
+from reaper.people.contacts import FALLBACK, OWNER
 from reaper.people.facts import Facts
 
 PRECISE_BELOW = 5 * MINUTE  # a shorter notice period is told to the second
@@ -112,8 +113,10 @@ def _reclaim(facts: Facts, reader: Reader, name: str, full: str, at: float) -> t
 
 
 def _why_you(reader: Reader) -> str:
-    if reader.source == "its owner":
+    if reader.source == OWNER:
         return "You get this as the workload's owner."
+    if reader.source == FALLBACK:
+        return "You get this as the fallback contact, for want of anybody else to tell."
     return f"You get this because of {reader.source}."
 
 

@@ -62,6 +62,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
     letters: list[Letter] = []
     contacts: tuple[str, ...] = ()  # as of its reclaim
     source: str = ""
+    title: str = ""
     warning: Facts | None = None  # the one that stands
     if_reclaimed: str = ""  # the Event's text, should a new leader find it reclaimed
     accepted: set[str] = set()  # the recipients of the warning that stands
@@ -139,7 +140,8 @@ class Case(Struct, rename="camel", omit_defaults=True):
 
     def is_true(self, letter: Letter, now: float) -> bool:
         if letter.event == "warning":
-            return letter.binding or letter.facts.if_needed or now < self.deadline_in(letter, now)
+            timeless = letter.binding or letter.facts.if_needed or not letter.facts.deadline
+            return timeless or now < self.deadline_in(letter, now)
         return now - letter.at < GIVE_UP_AFTER and (not letter.if_warned or letter.to.id in self.warned)
 
     def accept(self, letter: Letter, named: float, now: float) -> None:

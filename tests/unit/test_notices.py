@@ -4,14 +4,21 @@ import asyncio
 import json
 import os
 import re
+import zlib
 from base64 import b64encode
 
+import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
+from bailiff.policy.model import Receiver
 from bailiff.times import format_instant
 from bailiffctl.sandbox.inbox import Inbox
 from reaper.evidence.clock import Clock
 from reaper.handover import take_over
+from reaper.lifecycle.state import Verdict
+from reaper.notices import Notifier
 from reaper.people import links
 from reaper.people.facts import Facts
 from reaper.people.outbox import Case
@@ -211,6 +218,41 @@ def test_restores_findings_and_digests_go_only_where_they_are_listed(start, inbo
         ((ADMIN,), "This week"),
     ]
     assert [(mail.to, mail.subject) for mail in inbox.mails] == expected * listed
+
+
+def test_an_outbox_of_version_1_opens_and_a_restore_reaches_whoever_heard_of_the_reclaim(start, inbox):
+    stored = """{"cases": {"u": {"touched": 1, "contacts": ["bob@example.com"], "source": "its owner",
+        "title": "Jupyter server"}, "w": {"touched": 1, "earned": 5, "heldTo": 7, "warning": {"text": "", "deadline": 3},
+        "letters": [{"event": "warning", "to": {"receiver": "json a"}, "facts": {"text": ""}, "at": 1, "id": "x"}]}},
+        "quietUntil": {"json a": 9}}"""
+    rig = start(events=["restore"])
+    outbox = rig.notifier.dispatcher.outbox = decode_outbox({OUTBOX: b64encode(zlib.compress(stored.encode()))})
+    assert (outbox.cases["w"].promised(True, 2), outbox.quiet_until) == (7, {"json a": 9})
+
+    async def tell():
+        await rig.reporter.tell_restore("ml", "v1", "Pod", "jupyter-bob", "u", "You asked for it.", rig.policy)
+        await rig.notifier.dispatcher.flush(60)
+
+    asyncio.run(tell())
+    assert [mail.subject for mail in inbox.to("bob@example.com")] == ["Your Jupyter server is starting again"]
+
+
+def test_a_program_can_send_through_a_notifier_of_its_own(start, inbox):
+    rig = start()
+
+    async def send():
+        got = asyncio.Queue()
+
+        async def receiver(request):
+            await got.put(await request.json())
+            return web.Response()
+
+        async with RawTestServer(receiver, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
+            notifier = Notifier(session, lambda: {"key": str(server.make_url("/"))})
+            notifier.send((Receiver("key"),), "warning", rig.workloads()[0], Verdict(Reason.WARNED), "Idle.")
+            return await asyncio.wait_for(got.get(), 60)
+
+    assert asyncio.run(send())["message"] == "Idle."
 
 
 def test_the_stored_outbox_is_bounded_and_keeps_the_warnings_that_stand():
