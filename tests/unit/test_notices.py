@@ -222,7 +222,8 @@ def test_restores_findings_and_digests_go_only_where_they_are_listed(start, inbo
 
 def test_an_outbox_of_version_1_opens_and_a_restore_reaches_whoever_heard_of_the_reclaim(start, inbox):
     stored = """{"cases": {"u": {"touched": 1, "contacts": ["bob@example.com"], "source": "its owner",
-        "title": "Jupyter server"}, "w": {"touched": 1, "earned": 5, "heldTo": 7, "warning": {"text": "", "deadline": 3},
+        "title": "Jupyter server"},
+        "w": {"touched": 1, "earned": 5, "heldTo": 7, "warning": {"text": "", "deadline": 3},
         "letters": [{"event": "warning", "to": {"receiver": "json a"}, "facts": {"text": ""}, "at": 1, "id": "x"}]}},
         "quietUntil": {"json a": 9}}"""
     rig = start(events=["restore"])
