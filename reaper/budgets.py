@@ -1,5 +1,6 @@
 """The two budgets that a reclaim must fit: the cluster's PodDisruptionBudgets, and our own hourly one."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bailiff.kube.objects import Json, Pod, dig
@@ -37,10 +38,13 @@ def _running(selector: Json | None, pods: Iterable[Pod]) -> int:
     return sum(selects(selector, pod.metadata.labels) for pod in running) if selector is not None else 0
 
 
-def hourly_room(reclaims: Iterable[Reclaim], most: int, now: float) -> int:
-    return most - sum(reclaim.outcome != "failed" and reclaim.at > now - HOUR for reclaim in reclaims)
+def spent_by_namespace(reclaims: Iterable[Reclaim], now: float) -> Counter[str]:
+    return Counter(reclaim.namespace for reclaim in reclaims if reclaim.outcome != "failed" and reclaim.at > now - HOUR)
 
 
 def hourly_obstacle(reclaims: Iterable[Reclaim], most: int, now: float) -> Obstacle | None:
-    used_up = hourly_room(reclaims, most, now) <= 0
-    return Obstacle(Reason.RECLAIM_BUDGET, f"safety.maxReclaimsPerHour ({most}) is used up") if used_up else None
+    return used_up(most) if spent_by_namespace(reclaims, now).total() >= most else None
+
+
+def used_up(most: int) -> Obstacle:
+    return Obstacle(Reason.RECLAIM_BUDGET, f"safety.maxReclaimsPerHour ({most}) is used up")

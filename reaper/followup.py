@@ -75,6 +75,10 @@ class FollowUp:
         if document is None or dig(document, "metadata", "deletionTimestamp"):
             return None
         field: tuple[str, ...] = ()
+        # Then the reaper may have stopped between its state and its writes, or between two of those.
+        untouched = reclaim.outcome != "freed" and any(
+            m.holder.uid == reclaim.pod and not m.holder.pod.metadata.deletion_timestamp for m in workload.members
+        )
         if document["metadata"]["uid"] == reclaim.uid:
             if reclaim.verb != "release":
                 return None if END.is_set(document) else ("failed", "")
@@ -87,7 +91,7 @@ class FollowUp:
                 return (
                     ("undone", manager)
                     if replaced and _written_at(document, manager) >= format_instant(reclaim.at)
-                    else ("restored", "")
+                    else ("failed" if untouched else "restored", "")
                 )
             if await still_released(self._kube, document, record):
                 return None
@@ -98,10 +102,14 @@ class FollowUp:
                     ("spec", "active"),
                 )
             elif field[0] == "status":  # Volcano acts on a Command in its own time, and does not say who sent one
+                if untouched and now > reclaim.free_by:
+                    return "failed", ""
                 return ("restored", "") if reclaim.outcome == "freed" else None
         if reclaim.server:  # only its user starts a server
             return "restored", ""
         manager = _last_writer(document, field)
+        if untouched and _written_at(document, manager) < format_instant(reclaim.at):
+            return "failed", ""
         automatic = not _PEOPLE.match(manager) and (_MACHINES.search(manager) or now - reclaim.at < _FASTER_THAN_PEOPLE)
         return ("undone" if automatic else "restored"), manager
 
@@ -115,7 +123,7 @@ class FollowUp:
             if reclaim.outcome == "pending":
                 holds[name] = Obstacle(Reason.RECLAIMED, "it is being reclaimed")
             elif reclaim.outcome == "stuck":
-                cause = "its controller has not removed the pods, or a finalizer or their node holds them"
+                cause = "its controller has not removed the pods, or a grace period, finalizer or node holds them"
                 holds[name] = Obstacle(
                     Reason.NOT_FREED, f"it was reclaimed at {wording.moment(reclaim.at)}, but {cause}"
                 )

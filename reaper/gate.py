@@ -105,7 +105,7 @@ class Gate:
             return Stale()
         if loan:
             self.store.lend(loan)
-        await self._send(writes, workload, method, why, policy, now)
+        await self._send(writes, workload, method, why, policy, at, now)
         return Reclaimed(verdict)
 
     async def _reread(self, proposed: Workload, pods: list[tuple[Pod, Chain]], policy: Policy) -> Workload | None:
@@ -133,13 +133,22 @@ class Gate:
         return disruption_obstacle(budgets, workload.pods, neighbours)
 
     async def _send(
-        self, writes: list[Sendable], workload: Workload, method: Method, why: str, policy: Policy, now: float
+        self,
+        writes: list[Sendable],
+        workload: Workload,
+        method: Method,
+        why: str,
+        policy: Policy,
+        at: float,
+        now: float,
     ) -> None:
-        grace = max(pod.spec.termination_grace_period_seconds for pod in workload.pods)
+        """`at` is the time in the restore record, and `now` that of the evidence."""
+        # A pod chooses its own grace period, which can be a year.
+        grace = min(workload.timeout.seconds, max(pod.spec.termination_grace_period_seconds for pod in workload.pods))
         free_by = now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval
         meta, pod = workload.meta, workload.members[0].holder.uid
         entry = Reclaim(
-            now, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
+            at, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
         )
         entry = replace(entry, server=(workload.server.user, workload.server.name)) if workload.server else entry
         self.store.add(entry)

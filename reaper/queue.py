@@ -1,13 +1,15 @@
 """Which of the workloads past their deadline go to the gate in this sweep."""
 
 import time
+from collections import Counter
 
 from bailiff.policy.model import Policy
 from reaper import contention
-from reaper.budgets import hourly_room
+from reaper.budgets import spent_by_namespace
+from reaper.fairness.shares import in_turns, share_obstacle
 from reaper.gate import Decide, Gate
 from reaper.inventory import Inventory
-from reaper.lifecycle.events import Clear, Held, Reclaimed, Stale
+from reaper.lifecycle.events import Held, Reclaimed, Stale
 from reaper.lifecycle.state import Step, Verdict
 from reaper.owners.methods import Obstacle
 from reaper.reasons import Reason
@@ -16,6 +18,7 @@ from reaper.workloads import Workload
 
 _ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
 _RETRY_SWEEPS = 4
+_COST_NOTHING = (Reason.NOT_CONTENDED, Reason.RECLAIM_BUDGET)  # to find out about
 _NOT_CONTENDED = Held(Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs"))
 
 
@@ -35,32 +38,62 @@ class ReclaimQueue:
         due = [w for w in workloads if verdicts[w.uid].step in (Step.RECLAIM, Step.CHECK) and self._may_try(w)]
         renewed = [w for w in workloads if self._states[w.uid].renewed]
         unneeded = await self._unneeded(due, renewed, workloads, verdicts, policy)
+        for workload in due:
+            if workload.uid in unneeded:
+                verdicts[workload.uid] = self._states.apply(workload, _NOT_CONTENDED, time.time())
+        due = [workload for workload in due if workload.uid not in unneeded]
         # Those tried longest ago go first, so that some that never get through cannot keep the rest waiting.
         due.sort(key=lambda w: (not w.enforced, self._tried.get(w.uid, 0), verdicts[w.uid].idle_since))
-        attempts, promised = 0, sum(workload.enforced for workload in renewed)
-        for workload in due:
-            uid, now = workload.uid, time.time()
-            room = hourly_room(self._gate.store.state.reclaims, policy.safety.max_reclaims_per_hour, now)
-            if uid in unneeded:
-                verdicts[uid] = self._states.apply(workload, _NOT_CONTENDED, now)
+        if due:
+            await self._take_turns(due, renewed, workloads, verdicts, judge, policy)
+
+    async def _take_turns(
+        self,
+        due: list[Workload],
+        renewed: list[Workload],
+        workloads: list[Workload],
+        verdicts: dict[str, Verdict],
+        judge: Decide,
+        policy: Policy,
+    ) -> None:
+        most, store = policy.safety.max_reclaims_per_hour, self._gate.store
+        wanting = {w.meta.namespace for w in due + renewed if w.enforced and self._wants_only_budget(w)}
+        idle = {w.meta.namespace for w in workloads if w.enforced and verdicts[w.uid].deadline} | wanting
+        promised = Counter(workload.meta.namespace for workload in renewed if workload.enforced)
+        spent, attempts = spent_by_namespace(store.state.reclaims, time.time()), 0
+        give_up = time.monotonic() + max(5, policy.telemetry.interval)
+        for workload in in_turns(due, spent):
+            uid, namespace = workload.uid, workload.meta.namespace
+            if workload.enforced and (obstacle := share_obstacle(namespace, spent, most, wanting, idle)):
+                verdicts[uid] = self._states.apply(workload, Held(obstacle), time.time())
+                continue
             # Nobody is warned again for a reclaim that the budget would hold back again.
-            elif attempts < _ATTEMPTS_PER_SWEEP and not (verdicts[uid].step is Step.CHECK and 0 < room <= promised):
-                self._tried[uid] = self._sweep
-                outcome = await self._gate.reclaim(workload, policy, judge)
-                attempts += room > 0  # without room, the gate reads nothing
-                promised += isinstance(outcome, Clear) and workload.enforced
-                verdicts[uid] = self._states.apply(workload, outcome, time.time())
-                if isinstance(outcome, Stale):  # the gate may have seen work
-                    verdicts[uid] = judge(workload, time.time())
-                elif isinstance(outcome, Reclaimed):  # at once: the workload may be gone by the next sweep
-                    await self._gate.reporter.announce_reclaim(workload, outcome.verdict, policy)
+            warns_again = workload.enforced and verdicts[uid].step is Step.CHECK
+            if warns_again and share_obstacle(namespace, spent + promised, most, wanting, idle):
+                continue
+            if attempts < _ATTEMPTS_PER_SWEEP and time.monotonic() < give_up:
+                attempts, self._tried[uid] = attempts + 1, self._sweep
+                verdicts[uid] = await self._try(workload, judge, policy)
+                promised[namespace] += warns_again and verdicts[uid].step is Step.WARN
+                spent = spent_by_namespace(store.state.reclaims, time.time())
+
+    async def _try(self, workload: Workload, judge: Decide, policy: Policy) -> Verdict:
+        outcome = await self._gate.reclaim(workload, policy, judge)
+        verdict = self._states.apply(workload, outcome, time.time())
+        if isinstance(outcome, Reclaimed):  # at once: the workload may be gone by the next sweep
+            await self._gate.reporter.announce_reclaim(workload, outcome.verdict, policy)
+        return judge(workload, time.time()) if isinstance(outcome, Stale) else verdict  # the gate may have seen work
+
+    def _wants_only_budget(self, workload: Workload) -> bool:
+        held = self._states[workload.uid].held
+        return not held or held.reason in _COST_NOTHING
 
     def _may_try(self, workload: Workload) -> bool:
         held = self._states[workload.uid].held
         if workload.terminating or (held and held.reason is Reason.WOULD_RECLAIM):
             return False  # saying it once is enough, and enforcing starts with a new warning
         waited = self._sweep - self._tried.get(workload.uid, -_RETRY_SWEEPS)
-        return not held or held.reason is Reason.NOT_CONTENDED or waited >= _RETRY_SWEEPS
+        return self._wants_only_budget(workload) or waited >= _RETRY_SWEEPS
 
     async def _unneeded(
         self,

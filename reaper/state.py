@@ -83,6 +83,8 @@ class StateStore:
 
     def add(self, reclaim: Reclaim) -> None:
         recent = [old for old in self.state.reclaims if reclaim.at - old.at < _KEPT_FOR]
+        if len(recent) >= MAX_RECLAIMS:  # attempts that failed must not push out what the budget counts
+            recent = [old for old in recent if old.outcome != "failed"]
         self.state = replace(self.state, reclaims=(*recent, reclaim)[-MAX_RECLAIMS:])
 
     def lend(self, loan: Loan) -> None:

@@ -14,20 +14,22 @@ from bailiff.kube.events import record_event
 from bailiff.kube.lease import Lease
 from bailiff.kube.objects import Meta
 from bailiff.policy.model import Policy
+from bailiff.service import until_first_ends
 from bailiff.times import format_instant
 from reaper import mass_idle, metrics, summary, wording
 from reaper.accounts.bookkeeper import Bookkeeper, Sweep
 from reaper.evidence.ledger import Ledger
+from reaper.fairness.vigil import Vigil
 from reaper.followup import FollowUp, name_of
 from reaper.gate import Gate
 from reaper.handover import recall_work, take_over
 from reaper.inventory import Inventory
 from reaper.keep_until import KeepUntil
 from reaper.lifecycle.events import Back, Swept
+from reaper.lifecycle.history import EVERYWHERE, Hold
 from reaper.lifecycle.register import Lifecycles
 from reaper.lifecycle.state import Verdict
 from reaper.notices import Notifier
-from reaper.observer import Observer
 from reaper.owners.methods import Obstacle
 from reaper.queue import ReclaimQueue
 from reaper.reasons import Reason
@@ -52,7 +54,7 @@ class Sweeper:
         self._kube, self._inventory, self._lease = kube, inventory, lease
         self._term, self._clock_offset = lease.term, time.time() - time.monotonic()
         self._ledger, self._store, self._states = Ledger(), StateStore(kube), Lifecycles()
-        self._observer = Observer(session, inventory, self._ledger)
+        self._observer = Vigil(session, inventory, self._ledger)
         self._reporter = Reporter(kube, notifier, self._ledger, self._states)
         self._follow_up = FollowUp(kube, self._store)
         gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
@@ -82,7 +84,11 @@ class Sweeper:
 
     async def sweep(self) -> None:
         """Raises ApiError."""
-        policy, ledger, reporter = self._inventory.policy.current, self._ledger, self._reporter
+        policy = self._inventory.policy.current
+        await until_first_ends(self._sweep(policy), self._observer.keep(policy))
+
+    async def _sweep(self, policy: Policy) -> None:
+        ledger, reporter = self._ledger, self._reporter
         workloads = await self._inventory.workloads(policy)
         if not self._taken_over:
             # Without the state, a hold or a spent budget may have been lost, so every clock starts again.
@@ -102,8 +108,7 @@ class Sweeper:
         for workload in await self._follow_up.run(workloads, pods, time.time()):
             ledger.restart(member.holder.uid for member in workload.members)
             self._states.apply(workload, Back(), time.time())
-        self._observer.forget_signs()
-        now = await self._observer.observe(workloads, nodes, policy)
+        now = await self._observer.observe_fleet(workloads, nodes, policy)
         if not self._may_act():
             return
 
@@ -120,7 +125,7 @@ class Sweeper:
         )
         standings = tuple(self._observer.standings.values())
         await self._queue.work(workloads, verdicts, judge, policy)
-        live = [w for w in workloads if verdicts[w.uid].reason is not Reason.RECLAIMED and not w.terminating]
+        live = [w for w in workloads if _is_worth_telling(w, verdicts[w.uid])]
         if not self._may_act():
             return
         corrected = await reporter.publish([(workload, verdicts[workload.uid]) for workload in live], policy)
@@ -140,20 +145,20 @@ class Sweeper:
         metrics.LAST_SWEEP.set(now)
 
     def _findings(self, keep_until: KeepUntil, policy: Policy, now: float) -> Callable[[Workload], Swept]:
-        everyone = None
+        everyone, covers = None, None
         if policy.safety.paused:
             everyone = Obstacle(Reason.PAUSED, "safety.paused is set in the policy")
         elif self._store.too_new:
             everyone = Obstacle(Reason.STATE_TOO_NEW, self._store.too_new)
-        elif hold := self._store.state.hold:
-            detail = (
-                f"most busy workloads went quiet together at {wording.moment(hold.since)}, so every reclaim is held"
-            )
-            everyone = Obstacle(Reason.MASS_IDLE_HOLD, detail)
+        elif outage := self._store.state.hold:
+            detail = f"most busy workloads went quiet together at {wording.moment(outage.since)}, as in an outage"
+            everyone, covers = Obstacle(Reason.MASS_IDLE_HOLD, detail), mass_idle.covered_by(outage)
         holds = self._follow_up.holds(now)
 
         def found(workload: Workload) -> Swept:
-            hold = (holds.get(name_of(workload)) if holds else None) or everyone
+            hold = (holds.get(name_of(workload)) if holds else None) or (
+                everyone if covers is None or covers(workload) else None
+            )
             life = self._observer.lives.get(workload.uid, Life())
             return Swept(
                 self._ledger.clocks,
@@ -172,13 +177,12 @@ class Sweeper:
             state = replace(state, hold=None, lifted_at=now)
         fleet = mass_idle.activities(workloads, self._ledger.clocks)
         hold = mass_idle.next_hold(state.hold, fleet, state.lifted_at, policy, now)
-        if bool(hold) != bool(self._store.state.hold):
-            message = "The hold on reclaims is over."
-            if hold:
-                message = (
-                    f"{len(hold.quiet)} of {hold.busy} busy workloads went quiet together. Nothing is reclaimed until "
-                    "they recover, or an admin runs: gpu-bailiff lift-hold"
-                )
+        if (message := _news_of(hold)) != _news_of(old := self._store.state.hold):
+            if old and not hold and now - old.since > policy.idle.max_timeout:
+                message += " It has lasted maxTimeout, so idle workloads are warned as usual."
+            message = (
+                f"{len(hold.quiet)} of {hold.busy} busy workloads went quiet together. {message}" if hold else message
+            )
             log.warning("mass-idle hold", held=bool(hold), message=message)
             about = Meta(names.STATE_CONFIGMAP, names.NAMESPACE)
             await record_event(self._kube, "v1", "ConfigMap", about, "MassIdleHold", message, warning=bool(hold))
@@ -200,3 +204,15 @@ class Sweeper:
                 await self._reporter.remark(workload, "GPUSuspectedHang", message)
             if (verdict := verdicts[workload.uid]).reason is Reason.NOT_FREED:
                 await self._reporter.remark(workload, "GPUNotFreed", wording.outlook(workload, verdict))
+
+
+def _is_worth_telling(workload: Workload, verdict: Verdict) -> bool:
+    """Not of pods that are on their way out, unless they stay."""
+    return verdict.reason is Reason.NOT_FREED or (verdict.reason is not Reason.RECLAIMED and not workload.terminating)
+
+
+def _news_of(hold: Hold | None) -> str:
+    if hold is None:
+        return "The hold on reclaims is over."
+    held = "Nothing is" if EVERYWHERE in hold.began else "They are not"
+    return f"{held} reclaimed until they recover, maxTimeout passes, or an admin runs: gpu-bailiff lift-hold"

@@ -63,6 +63,7 @@ class Idle(Section, frozen=True):
     thresholds: Thresholds | None = None  # None stands for the telemetry's, from which the parser fills in the rest
     require_notice: bool = False
     restore_when: Literal["asked", "available"] = "asked"
+    keep_limit: Timeout | None = None
 
 
 class Requests(Section, frozen=True):

@@ -9,6 +9,7 @@ from bailiff.times import format_instant
 from bailiffctl.doctor import Result, some_of
 from bailiffctl.fleet import Fleet
 from bailiffctl.report import build_report
+from reaper.lifecycle.history import EVERYWHERE
 from reaper.reasons import Reason
 
 _HOLDS: dict[str, str] = {
@@ -39,7 +40,10 @@ async def check_holds(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator
     if fleet.policy.safety.paused:
         results.append(Result("holds", "warn", "Every reclaim is paused.", "Set safety.paused to false."))
     if hold := fleet.state and fleet.state.hold:
-        message = f"Reclaims are held since {format_instant(hold.since)}: most busy workloads went quiet together."
+        where = "" if EVERYWHERE in hold.began else f" of {len(hold.quiet)} workloads in {some_of(sorted(hold.began))}"
+        message = (
+            f"Reclaims{where} are held since {format_instant(hold.since)}: most busy workloads went quiet together."
+        )
         results.append(Result("holds", "warn", message, "Look for an outage. If there is none: gpu-bailiff lift-hold"))
     held = defaultdict(list)
     for pod in build_report(fleet).pods:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 POD_IP = "sandbox.gpu-bailiff/pod-ip"  # by default a pod has its node's address
 STARTS = "sandbox.gpu-bailiff/starts"  # "false" leaves the pod's status to someone else
+STOPS = "sandbox.gpu-bailiff/stops"  # "false" makes it use its whole grace period
 
 
 class Kubelets:
@@ -71,7 +72,7 @@ class Kubelets:
             meta, exporter = pod.metadata, self.exporters.get(pod.spec.node_name)
             path = PODS.path(meta.namespace, meta.name)
             with suppress(ApiError):  # the next round tries again
-                if meta.deletion_timestamp and pod.spec.node_name:
+                if meta.deletion_timestamp and pod.spec.node_name and meta.annotations.get(STOPS) != "false":
                     await kube.send("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}})
                 elif exporter and meta.uid in alive:
                     if meta.uid not in self._tenants:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from bailiff.kube.objects import Partial, Pod
 
+EVERYWHERE = ""
+
 Outcome = Literal["pending", "freed", "stuck", "restored", "undone", "failed"]
 OPEN = ("pending", "freed", "stuck")  # the workload has not come back
 
@@ -40,6 +42,11 @@ class Hold(Partial, frozen=True):
     since: float
     busy: int  # how many workloads were working
     quiet: tuple[str, ...]  # short UIDs of those that have not recovered
+    scopes: dict[str, float] = {}  # since when it has held those of each namespace, or EVERYWHERE everything
+
+    @property
+    def began(self) -> dict[str, float]:
+        return self.scopes or {EVERYWHERE: self.since}
 
 
 class State(Partial, frozen=True):

@@ -21,6 +21,10 @@ def notice_period(workload: Workload, last_call: bool = False) -> float:
     return min(period, max(member.idle.last_call for member in workload.members)) if last_call else period
 
 
+def keep_limit(workload: Workload) -> float:
+    return max(member.idle.keep_limit or NEVER for member in workload.members)
+
+
 def advance(state: WorkloadState, workload: Workload, event: e.Event, now: float) -> WorkloadState:
     verdict = state.verdict
     match event:
@@ -89,6 +93,11 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
     verdict = _resting(state, found, timeout, now)
     if obstacle := workload.method if isinstance(workload.method, Obstacle) else found.hold:
         return _without_notice(state, _held_by(obstacle, verdict, Step.NONE))
+    if now >= state.worked_at + timeout and workload.terminating:
+        lingering = Obstacle(
+            Reason.NOT_FREED, "its pods are being deleted, but a grace period or a finalizer keeps them"
+        )
+        return _without_notice(state, _held_by(lingering, verdict, Step.NONE))
     # "Free it now" is about the idleness in which it was said. Any work or sign of life since then makes it void.
     asked_at = workload.release_asked_at
     if max(state.worked_at, state.calm_since) < asked_at <= now and found.keep_until <= now:
@@ -103,7 +112,8 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
 
     latest = state.worked_at + workload.hard_timeout - timeout  # signs of life move the clock no further
     since = max(state.worked_at, min(state.calm_since, latest))
-    due, period = max(found.keep_until, since + timeout), notice_period(workload)
+    kept_until = min(found.keep_until, state.worked_at + keep_limit(workload))
+    due, period = max(kept_until, since + timeout), notice_period(workload)
     through = None if found.life.doubt and since < latest else through
     verdict = verdict._replace(deadline=due)
     if notice is None or notice.terms != terms_of(workload):
@@ -115,7 +125,7 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
         return state._replace(verdict=_warning(verdict, workload, max(due, now + period)), held=None)
 
     # A short gap in the evidence postpones a reclaim. More time, or a clock that has started again, calls it off.
-    postponed_by = settings.max_gap if found.keep_until <= notice.deadline else 0
+    postponed_by = settings.max_gap if kept_until <= notice.deadline else 0
     if since > notice.deadline - period or (due > notice.deadline and due - period > now + postponed_by):
         return _without_notice(state, verdict)
     if workload.requires_notice and found.promised is None:

@@ -1,64 +1,18 @@
 """The reaper behind a proxy that lets the real API server fail in chosen ways."""
 
-import asyncio
-import ssl
-from contextlib import contextmanager
-
-import aiohttp
 import pytest
 from aiohttp import web
 
 from bailiff import names
 from bailiffctl.sandbox import manifests
-from bailiffctl.sandbox.processes import free_port, wait_for
-from certs.issue import KeyPair
-from certs.serving import server_context
+from bailiffctl.sandbox.processes import wait_for
 from tests.support import custom_kinds
 from tests.support.custom_kinds import custom
-from tests.support.servers import http_server
+from tests.support.proxy import proxied
 from tests.support.world import World
 
 REPLICAS = ("spec", "replicas")
 PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
-EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old resource version"}}\n'
-
-
-class Proxy:
-    def __init__(self, sandbox):
-        self.sandbox, self.seen = sandbox, []
-        self.instead = lambda request: None  # a response to give, or "hang"
-        self.on_watch = lambda request: "pass"  # or "silence" or "expire"
-
-    async def handle(self, request):
-        self.seen.append(request)
-        if (answer := self.instead(request)) is not None:
-            return await asyncio.sleep(120) if answer == "hang" else answer
-        plane = self.sandbox.plane
-        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "User-Agent")}
-        options = {
-            "data": await request.read(),
-            "headers": headers,
-            "ssl": ssl.create_default_context(cafile=plane.ca_file),
-        }
-        async with (
-            aiohttp.ClientSession() as session,
-            session.request(request.method, plane.server + request.path_qs, **options) as real,
-        ):
-            response = web.StreamResponse(status=real.status)
-            await response.prepare(request)
-            async for chunk in real.content.iter_any():
-                fault = self.on_watch(request) if "watch" in request.query else "pass"
-                await asyncio.sleep(120 * (fault == "silence"))
-                await response.write(EXPIRED if fault == "expire" else chunk)
-            return response
-
-
-@contextmanager
-def proxied(sandbox):
-    proxy, folder = Proxy(sandbox), sandbox.folder
-    tls = server_context(KeyPair((folder / "server.crt").read_bytes(), (folder / "server.key").read_bytes()))
-    with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
-        yield proxy, f"https://{address}"
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +37,7 @@ def test_429_and_410_are_survived_and_a_quiet_sweep_costs_no_call_per_pod(sandbo
         assert {request.path.split("/")[-2] for request in proxy.seen if "watch" not in request.query} == {
             "configmaps",
             "leases",
+            "metrics.k8s.io",  # whether it is there
         }
 
         def lists():
@@ -160,6 +115,8 @@ def test_a_leader_killed_between_any_two_writes_leaves_it_restorable(sandbox, di
         successor = world.reaper()
         world.until(deployment, REPLICAS, 0)
         world.sweeps(2)
+        outcomes = [entry.get("outcome") for entry in world.stored()["reclaims"]]
+        assert "restored" not in outcomes and ("failed" in outcomes) == (dies_before == "deployments")
         successor.stop()
         assert world.cli("restore", "-n", world.namespace, "deployment/d").returncode == 0
         assert (world.field(deployment, *REPLICAS), world.field(scaler, *PAUSE)) == (2, None)

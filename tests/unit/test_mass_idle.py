@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from bailiff.policy.model import Policy
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.mass_idle import Activity, activities, next_hold
+from reaper.mass_idle import Activity, activities, covered_by, next_hold
 from tests.support.timeline import Timeline
 
 NOW = 10_000
@@ -59,3 +61,40 @@ def test_the_end_of_starting_up_is_no_outage_but_the_end_of_work_is(phases, outa
             line.run(30)
             held = hold(activities(line.workloads(), line.ledger.clocks), held, now=line.now)
     assert bool(held) == outage
+
+
+def tenants(now=NOW, **quiet_by_namespace):
+    """Four that work, and these that went quiet 200 s ago."""
+    return {f"w{n}": Activity(now, True, "others") for n in range(4)} | {
+        f"{namespace}{n}": Activity(now - 200, True, namespace)
+        for namespace, count in quiet_by_namespace.items()
+        for n in range(count)
+    }
+
+
+def covered(held, *uids):
+    return [covered_by(held)(SimpleNamespace(uid=uid, meta=SimpleNamespace(namespace=uid[0]))) for uid in uids]
+
+
+def test_it_covers_the_cluster_only_when_three_namespaces_went_quiet():
+    assert covered(hold(tenants(a=6)), "a0", "a-idle", "z") == [True, False, False]
+    assert covered(hold(tenants(a=3, b=3)), "a0", "b0", "z") == [True, True, False]
+    assert covered(hold(tenants(a=2, b=2, c=2)), "a0", "a-idle", "z") == [True, True, True]
+    assert covered(hold(tenants(a=2500)), *(f"a{n}" for n in range(2500)), "z") == [True] * 2500 + [False]
+
+
+def test_it_ends_after_max_timeout_and_no_tenant_can_prolong_it_for_others():
+    outage, late, over = tenants(a=4, b=4, c=4), NOW + 86_000, NOW + 86_401
+    assert hold(outage, hold(outage), now=over) is None
+    again = outage | tenants(late, x=12)
+    held = hold(again, hold(again, hold(outage), now=late), now=over)
+    assert covered(held, "x0", "a0", "z") == [True, False, False]
+
+
+def test_a_tenants_hold_does_not_mask_a_real_outage_nor_outlast_it_for_others():
+    own, later = tenants(a=6), NOW + 80_000
+    outage = own | tenants(later, b=4, c=4, d=4)
+    held = hold(outage, hold(outage, hold(own), now=later), now=later + 3600)
+    assert covered(held, "b0", "z") == [True, True]
+    recovered = outage | {uid: Activity(later + 4000, True, uid[0]) for uid in outage if uid[0] in "bcd"}
+    assert covered(hold(recovered, held, now=later + 4000), "a0", "b0", "z") == [True, False, False]

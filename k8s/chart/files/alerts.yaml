@@ -25,6 +25,11 @@ groups:
         expr: max(gpu_bailiff_mass_idle_hold) == 1
         labels: {severity: warning}
         annotations: {summary: "Most busy GPU workloads went quiet together. Look for an outage; reclaims are held."}
+      - alert: GpuBailiffBudgetSpent
+        expr: max(gpu_bailiff_workloads{reason="ReclaimBudget"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "The hourly budget is stopping reclaims. gpu-bailiff doctor says whose."}
       - alert: GpuBailiffBlind
         expr: sum(gpu_bailiff_gpus{state="unknown"}) / sum(gpu_bailiff_gpus) > 0.25
         for: 30m

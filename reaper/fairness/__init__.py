@@ -1,0 +1,1 @@
+"""What one namespace does must not decide what happens to another."""

@@ -1,0 +1,55 @@
+"""A proxy that lets the real API server fail in chosen ways."""
+
+import asyncio
+import ssl
+from contextlib import contextmanager
+
+import aiohttp
+from aiohttp import web
+
+from bailiffctl.sandbox.processes import free_port
+from certs.issue import KeyPair
+from certs.serving import server_context
+from tests.support.servers import http_server
+
+EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old resource version"}}\n'
+
+
+class Proxy:
+    def __init__(self, sandbox):
+        self.sandbox, self.seen = sandbox, []
+        self.instead = lambda request: None  # a response to give, or "hang"
+        self.on_watch = lambda request: "pass"  # or "silence" or "expire"
+        self.delay = lambda request: 0
+
+    async def handle(self, request):
+        self.seen.append(request)
+        await asyncio.sleep(self.delay(request))
+        if (answer := self.instead(request)) is not None:
+            return await asyncio.sleep(120) if answer == "hang" else answer
+        plane = self.sandbox.plane
+        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "User-Agent")}
+        options = {
+            "data": await request.read(),
+            "headers": headers,
+            "ssl": ssl.create_default_context(cafile=plane.ca_file),
+        }
+        async with (
+            aiohttp.ClientSession() as session,
+            session.request(request.method, plane.server + request.path_qs, **options) as real,
+        ):
+            response = web.StreamResponse(status=real.status)
+            await response.prepare(request)
+            async for chunk in real.content.iter_any():
+                fault = self.on_watch(request) if "watch" in request.query else "pass"
+                await asyncio.sleep(120 * (fault == "silence"))
+                await response.write(EXPIRED if fault == "expire" else chunk)
+            return response
+
+
+@contextmanager
+def proxied(sandbox):
+    proxy, folder = Proxy(sandbox), sandbox.folder
+    tls = server_context(KeyPair((folder / "server.crt").read_bytes(), (folder / "server.key").read_bytes()))
+    with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
+        yield proxy, f"https://{address}"
