@@ -74,13 +74,15 @@ async def _keep(kube: Kube, found: Found, form: Form, policy: Policy) -> str:
     if not isinstance(running := found.situation, Running):
         raise Refused("it holds no GPUs to keep")
     try:
-        seconds = parse_duration(form["for"]) if "for" in form else offers.usual_duration(running.standing)
+        seconds = parse_duration(form["for"]) if "for" in form else offers.usual_duration(running.standing, found.now)
     except ValueError:
         raise Refused("that is not a duration, such as 4h", 400) from None
     ceiling = offers.ceiling(running.standing)
     if not 0 < seconds <= ceiling:
         raise Refused(f"it can be kept for up to {format_duration(ceiling)} at a time", 400)
-    until = math.ceil(max(found.now + seconds, running.kept_until))
+    if (left := offers.left_to_keep(running.standing, found.now)) <= 0:
+        raise Refused("it has been kept idle for as long as the policy allows. Using its GPUs starts that time again")
+    until = math.ceil(min(max(found.now + seconds, running.kept_until), found.now + left))
     try:
         kept = (await extend(kube, running.subject, until, policy)).until
     except AlreadyReclaimed:

@@ -3,7 +3,7 @@
 import hashlib
 
 from bailiff import names
-from bailiff.times import DAY, HOUR
+from bailiff.times import DAY, HOUR, NEVER
 from portal.restores import PATIENCE
 from portal.situation import Found, Restorable, Running
 from reaper.owners import waiver
@@ -17,14 +17,23 @@ def ceiling(standing: Standing) -> float:
     return max(member.idle.max_timeout for member in standing.workload.members)
 
 
-def usual_duration(standing: Standing) -> float:
+def left_to_keep(standing: Standing, now: float) -> float:
+    """By `idle.keepLimit`."""
+    return standing.posted.keep_limit - now if standing.posted else NEVER
+
+
+def usual_duration(standing: Standing, now: float) -> float:
     """What the command in a warning would ask for."""
-    return min(4 * standing.workload.timeout.seconds, ceiling(standing), _ROUND_DURATIONS[-1])
+    return min(4 * standing.workload.timeout.seconds, _longest(standing, now))
+
+
+def _longest(standing: Standing, now: float) -> float:
+    return max(1, min(ceiling(standing), left_to_keep(standing, now), _ROUND_DURATIONS[-1]) // 1)
 
 
 def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
     """To choose from: within the ceiling, and reaching past the time that it has anyway."""
-    longest, usual = min(ceiling(standing), _ROUND_DURATIONS[-1]), usual_duration(standing)
+    longest, usual = _longest(standing, now), usual_duration(standing, now)
     deadline = standing.posted.deadline if standing.posted else None
     left = max(deadline or 0, kept_until) - now
     between = sorted({seconds for seconds in (usual, *_ROUND_DURATIONS) if left < seconds < longest})

@@ -170,7 +170,10 @@ def _running(running: Running, found: Found, times: Times) -> Page:
     if standing.posted and standing.posted.reason in _LEFT_ALONE:
         return page
     durations = offers.durations(standing, running.kept_until, now)
-    chosen = min(durations, key=lambda seconds: abs(seconds - offers.usual_duration(standing)))
+    if (left := offers.left_to_keep(standing, now)) < offers.ceiling(standing):
+        limit = f"Unless its GPUs are used, it can be kept only until {times.full(now + left)}."
+        page, durations = replace(page, lines=(*page.lines, limit)), durations if left > 0 else []
+    chosen = min(durations, key=lambda seconds: abs(seconds - offers.usual_duration(standing, now)), default=0)
     page = replace(page, choices=tuple(Choice(format_duration(s), exactly(s), s == chosen) for s in durations))
     if pending:
         return page

@@ -111,6 +111,7 @@ async def _situation(kube: Kube, claim: Claim, known: state.State, policy: Polic
     if standing := await standing_of(kube, subject, policy):
         is_back = last is not None and last.verb == "release"
         kept_until = KeepUntil(known.keep_until_seen, now).follow(standing.workload)
+        kept_until = min(kept_until, standing.posted.keep_limit if standing.posted else kept_until)
         return Running(subject, standing, kept_until, await _kept_by_another(kube, standing, claim, now), is_back)
     asked_at = await restores.asked_at(kube, claim, last.at, now) if last else None
     return Returned(as_new_pod=False) if asked_at and now - asked_at < restores.PATIENCE else Absent(exists=True)

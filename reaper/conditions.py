@@ -30,7 +30,9 @@ class Posted(NamedTuple):
     terms: Terms = Terms("")  # of the warning in force
     distrust: Distrust | None = None
     workload_since: float | None = None  # where another member, present or past, worked later than this one
-    calm_since: float | None = None  # as in the verdict
+    calm_since: float | None = None  # as in the verdict, like the next two
+    plan: Terms = Terms("")
+    keep_limit: float = NEVER
 
     def says_the_same(self, other: "Posted", tolerance: float) -> bool:
         def near(a: float | None, b: float | None, within: float = tolerance) -> bool:
@@ -39,11 +41,12 @@ class Posted(NamedTuple):
         # While signs of life go on, each sweep moves the deadline. It is the earliest, so it stays true if it lags.
         lag = (self.timeout or 0) / 4 if self.calm_since == NEVER and not self.terms else 0
         return (
-            (self.reason, self.timeout, self.terms) == (other.reason, other.timeout, other.terms)
+            (self.reason, self.timeout, self.terms, self.plan) == (other.reason, other.timeout, other.terms, other.plan)
             and (None in (self.detail, other.detail) or self.detail == other.detail)
             and near(self.since, other.since)
             and near(self.deadline, other.deadline, max(tolerance, lag))
             and near(self.workload_since or self.since, other.workload_since or other.since)
+            and near(self.keep_limit, other.keep_limit)
             and near(self.calm_since, other.calm_since)
         )
 
@@ -79,6 +82,8 @@ def wanted(
             notice.terms if notice else Terms(""),
             workload_since=verdict.idle_since if verdict.idle_since > clock.idle_since + 1 else None,
             calm_since=verdict.calm_since,
+            plan=verdict.plan,
+            keep_limit=verdict.keep_limit,
         )
     if state_of(clock.reason) == "unknown":
         # A distrust is written at once, because a restart would otherwise forget it.
@@ -108,6 +113,8 @@ def render(
         "since": posted.since and format_instant(math.ceil(posted.since)),
         "deadline": posted.deadline and format_instant(math.ceil(posted.deadline)),
         "warned": posted.terms,
+        "plan": posted.plan,
+        "keepLimit": posted.keep_limit != NEVER and format_instant(posted.keep_limit),
         "workloadSince": posted.workload_since and format_instant(math.ceil(posted.workload_since)),
         "active": calm and (_STILL if calm == NEVER else format_instant(math.ceil(calm))),
         "workingWatts": distrust.working_watts,
@@ -133,13 +140,13 @@ def read(pod: Pod) -> tuple[Posted, str] | None:
     match = _FACTS.fullmatch(condition.message)
     facts = dict(pair.split("=", 1) for pair in match[2].split()) if match else {}
     try:
-        since, deadline, until, workload_since, calm_since = (
+        since, deadline, until, workload_since, calm_since, keep_limit = (
             None
             if key not in facts
             else NEVER
             if (key, facts[key]) == ("active", _STILL)
             else parse_instant(facts[key])
-            for key in ("since", "deadline", "lostUntil", "workloadSince", "active")
+            for key in ("since", "deadline", "lostUntil", "workloadSince", "active", "keepLimit")
         )
         distrust = Distrust(
             float(facts.get("workingWatts", 0)), tuple(facts["lost"].split(",")) if "lost" in facts else (), until or 0
@@ -149,4 +156,5 @@ def read(pod: Pod) -> tuple[Posted, str] | None:
         return Posted(condition.reason), condition.message
     terms, kept = Terms.stored_as(facts.get("warned", "")), distrust if any(distrust) else None
     posted = Posted(condition.reason, None, since, deadline, timeout, terms, kept, workload_since, calm_since)
+    posted = posted._replace(plan=Terms.stored_as(facts.get("plan", "")), keep_limit=keep_limit or NEVER)
     return posted, match[1] if match else ""

@@ -86,7 +86,7 @@ class Workload(NamedTuple):
     @property
     def release_asked_at(self) -> float:
         """When somebody last said "free it now", or 0."""
-        metas = [member.chain[0].item.metadata for member in self.members] if self.group else [self.meta]
+        metas = [self.meta, *(member.chain[0].item.metadata for member in self.members)]
         with suppress(ValueError):
             texts = (meta.annotations.get(names.RELEASE_ASKED) for meta in metas)
             return max(map(parse_instant, filter(None, texts)), default=0)

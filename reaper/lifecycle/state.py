@@ -3,6 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from bailiff.times import NEVER
 from reaper.evidence.devices import LONG_AGO
 from reaper.owners.methods import Obstacle
 from reaper.reasons import Reason
@@ -51,6 +52,8 @@ class Verdict(NamedTuple):
     calm_since: float | None = None  # where signs of life have moved its clock to; NEVER while they go on
     last_call: bool = False  # the warning to give is the short one
     waived: bool = False  # its owner has asked for the reclaim
+    plan: Terms = Terms("")  # what a warning would say
+    keep_limit: float = NEVER  # how far keep-until reaches, unless it works again
 
 
 class WorkloadState(NamedTuple):

@@ -21,10 +21,6 @@ def notice_period(workload: Workload, last_call: bool = False) -> float:
     return min(period, max(member.idle.last_call for member in workload.members)) if last_call else period
 
 
-def keep_limit(workload: Workload) -> float:
-    return max(member.idle.keep_limit or NEVER for member in workload.members)
-
-
 def advance(state: WorkloadState, workload: Workload, event: e.Event, now: float) -> WorkloadState:
     verdict = state.verdict
     match event:
@@ -90,7 +86,8 @@ def _with_signs(state: WorkloadState, found: e.Swept, now: float) -> WorkloadSta
 def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: float | None, now: float) -> WorkloadState:
     """`through` is how far the evidence of idleness reaches, and None during a gap in it."""
     settings, timeout, notice, held = found.settings, workload.timeout.seconds, state.notice, state.held
-    verdict = _resting(state, found, timeout, now)
+    limit = state.worked_at + max(member.idle.keep_limit or NEVER for member in workload.members)
+    verdict = _resting(state, found, timeout, now)._replace(plan=terms_of(workload), keep_limit=limit)
     if obstacle := workload.method if isinstance(workload.method, Obstacle) else found.hold:
         return _without_notice(state, _held_by(obstacle, verdict, Step.NONE))
     if now >= state.worked_at + timeout and workload.terminating:
@@ -100,7 +97,7 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
         return _without_notice(state, _held_by(lingering, verdict, Step.NONE))
     # "Free it now" is about the idleness in which it was said. Any work or sign of life since then makes it void.
     asked_at = workload.release_asked_at
-    if max(state.worked_at, state.calm_since) < asked_at <= now and found.keep_until <= now:
+    if max(state.worked_at, state.calm_since) < asked_at <= now and found.keep_until <= asked_at:
         ready = through is not None and through >= asked_at and now - through <= freshness(settings)
         verdict = _warning(verdict, workload, asked_at)._replace(waived=True)
         step = Step.RECLAIM if ready and not found.life.doubt else Step.NONE
@@ -112,11 +109,11 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
 
     latest = state.worked_at + workload.hard_timeout - timeout  # signs of life move the clock no further
     since = max(state.worked_at, min(state.calm_since, latest))
-    kept_until = min(found.keep_until, state.worked_at + keep_limit(workload))
+    kept_until = min(found.keep_until, limit)
     due, period = max(kept_until, since + timeout), notice_period(workload)
     through = None if found.life.doubt and since < latest else through
     verdict = verdict._replace(deadline=due)
-    if notice is None or notice.terms != terms_of(workload):
+    if notice is None or notice.terms != verdict.plan:
         if held and not notice and now >= due:  # the warning has lapsed
             return state._replace(verdict=_held_by(held, verdict._replace(deadline=None), Step.CHECK))
         # Where the policy has gone back to observing, that is said before anything else.

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from bailiff import names
 from bailiff.dry_runs import ASSUME_KINDS
 from bailiff.kube.client import MERGE, ApiError, Kube
-from bailiff.kube.objects import Json
+from bailiff.kube.objects import Json, Pod
 from bailiff.kube.resources import PODS
 from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy, Situation
-from bailiff.times import MINUTE, format_duration, format_instant
+from bailiff.times import MINUTE, NEVER, format_duration, format_instant
+from reaper import conditions
 from reaper.owners.chain import Chain
 from reaper.owners.release import path_of
 from reaper.workloads import subject_of
@@ -28,6 +29,17 @@ def policy_objection(
         return ""
     latest = format_instant(now + ceiling)
     return f"{format_instant(until)} is more than {format_duration(ceiling)} ahead. Use {latest} or earlier."
+
+
+def limit_objection(holders: Sequence[Pod], until: float) -> str:
+    """By `idle.keepLimit`, which the reaper notes on the pods of a workload that is idle."""
+    limit = max((found[0].keep_limit if (found := conditions.read(pod)) else NEVER for pod in holders), default=NEVER)
+    if until <= limit + 1:
+        return ""
+    return (
+        f"the policy's keepLimit lets its idle GPUs be kept until {format_instant(limit)} at most. "
+        "Using them starts that time again."
+    )
 
 
 async def webhook_objection(kube: Kube, workload: Chain, holders: Sequence[Chain], until: float) -> str:

@@ -12,7 +12,7 @@ from bailiff.kube.objects import Json, Meta, Object, Pod
 from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant, parse_instant
-from reaper.owners.ceiling import policy_objection, webhook_objection
+from reaper.owners.ceiling import limit_objection, policy_objection, webhook_objection
 from reaper.owners.chain import Chain, Link, pod_link, workload_of
 from reaper.owners.groups import marks_of
 from reaper.owners.kinds import POD, Kinds, known_kinds
@@ -61,6 +61,8 @@ async def extend(kube: Kube, subject: Link, until: float, policy: Policy | None)
         objection = await webhook_objection(kube, chain, holders, until)
     else:
         objection = ""  # the webhook checks a built-in kind's annotation as it is written
+    holding = {each[0].item.metadata.uid for each in holders}
+    objection = objection or limit_objection([pod for pod in pods if pod.metadata.uid in holding], until)
     if objection:
         raise NotExtendable(objection)
 

@@ -1,6 +1,5 @@
 """One workload as it stands now: its holders, and what their conditions say. Read with the caller's own rights."""
 
-import re
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -27,7 +26,6 @@ from reaper.owners.methods import Method
 from reaper.workloads import Workload, group
 
 _FIXED_OUTCOMES = {"evict": "evicted", "delete": "deleted", "end": END.outcome, "stop": "stopped"}
-_FORECAST = re.compile(r" (will|would) be (.+?) (?:at|after) ")  # as `wording.outlook` puts it
 
 _Nodes = dict[str, tuple[Node, GpuNode]]
 
@@ -110,21 +108,14 @@ def _holder(pod: Pod, nodes: _Nodes, policy: Policy) -> Holder:
 
 def standing_from(workload: Workload, *, knows_policy: bool) -> Standing:
     said = [conditions.read(pod) for pod in workload.pods if pod.spec.node_name]
-    posted, text = None, ""
+    posted = None
     if said and all(said):
-        posted, text = max(filter(None, said), key=lambda each: each[0].since or NEVER)
-    forecast = _FORECAST.search(text)
+        posted = max((each[0] for each in filter(None, said)), key=lambda each: each.since or NEVER)
     switch = workload.top.kind.switch if workload.top.kind else None
-    outcomes = _FIXED_OUTCOMES | ({"release": switch.outcome} if switch else {})
+    outcomes = _FIXED_OUTCOMES | {"release": switch.outcome if switch else "released"}
     verb, observed = "", False
-    if posted and posted.terms:
-        verb, observed = posted.terms.verb, posted.terms.observed
-        outcomes.setdefault("release", "released")
-    elif forecast:  # the reaper's own word, for which no policy need be read
-        verb, observed = (
-            {outcome: verb for verb, outcome in outcomes.items()}.get(forecast[2], ""),
-            forecast[1] == "would",
-        )
+    if posted and (terms := posted.terms or posted.plan):  # the reaper's own word, for which no policy need be read
+        verb, observed = terms.verb, terms.observed
     elif knows_policy:
         verb, observed = workload.method.verb if isinstance(workload.method, Method) else "", not workload.enforced
     method = Method(verb, outcomes[verb]) if verb in outcomes else None  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ from reaper import conditions
 from reaper.conditions import Posted
 from reaper.holders import NO_GPUS, Holder, demand_on
 from reaper.lifecycle.state import Terms, Verdict
+from reaper.lifecycle.transition import terms_of
 from reaper.owners import waiver
 from reaper.owners.chain import Link, pod_link
 from reaper.owners.kinds import known_kinds
@@ -49,7 +50,7 @@ def workload(idle, status=None, cron_annotations=None):
 def standing(idle="mode: enforce", reason=Reason.IDLE, *, knows_policy=True, cron_annotations=None, **facts):
     """With the condition that the reaper's own code writes."""
     judged = workload(idle)
-    posted = Posted(reason, "", NOW - 600, NOW + 600)._replace(**facts)
+    posted = Posted(reason, "", NOW - 600, NOW + 600, plan=terms_of(judged))._replace(**facts)
     verdict = Verdict(reason, idle_since=posted.since, deadline=posted.deadline)
     written = conditions.render(posted, judged, judged.members[0], verdict, [], NOW)
     status = PodStatus(conditions=(Condition(written["type"], written["status"], reason, written["message"]),))
@@ -65,7 +66,7 @@ def test_what_a_release_would_do_is_known_with_or_without_the_policy(action, ver
 
 
 def test_a_release_counts_as_final_where_nothing_says_what_it_does():
-    assert waiver.is_final(standing(reason=Reason.NO_TIMEOUT, deadline=None, knows_policy=False))
+    assert waiver.is_final(standing(reason=Reason.NO_TIMEOUT, deadline=None, plan=Terms(""), knows_policy=False))
 
 
 @pytest.mark.parametrize("reason", Reason)
@@ -84,6 +85,16 @@ def test_a_keep_shows_until_the_warning_that_it_is_running_out():
 
     assert headline(NOW + 60).startswith("Kept until")
     assert headline(NOW + 900) == "Its GPUs will be taken back in 15 minutes"
+
+
+def test_the_page_offers_no_more_than_the_keep_limit_leaves_and_says_why():
+    def page(left):
+        found = standing(keep_limit=NOW + left)
+        return page_for(Found(CLAIM, Running(found.workload.top, found), None, NOW), [], "UTC")
+
+    assert [choice.value for choice in page(2 * HOUR).choices] == ["1h", "2h"]
+    assert "can be kept only until 00:30" in page(2 * HOUR).lines[-1]
+    assert page(-60).choices == ()
 
 
 def test_a_restore_that_was_refused_says_so_until_it_is_asked_again():

@@ -1,3 +1,5 @@
+from reaper.lifecycle.events import Swept
+from reaper.owners.ceiling import limit_objection
 from tests.support.rig import Rig
 
 ENFORCE = "idle: {mode: enforce}\n"
@@ -62,3 +64,14 @@ def test_a_sweep_takes_ten_to_the_gate_and_the_rest_follow(monkeypatch):
     for number in range(12):
         rig.add(f"p{number}")
     assert (len(rig.run(60.5).evicted()), len(rig.run(0.5).evicted())) == (10, 12)
+
+
+def test_keep_until_written_again_and_again_buys_no_more_than_the_keep_limit(monkeypatch):
+    rig = Rig(monkeypatch, "idle: {mode: enforce, keepLimit: 3h}").add("p")
+    rig.judge = lambda workload, at: rig.reporter.lifecycles.apply(
+        workload, Swept(rig.ledger.clocks, rig.policy.telemetry, keep_until=at + 7200), at
+    )
+    (pod,) = rig.run(60).workloads()[0].pods
+    assert limit_objection([pod], rig.now + 7000) == ""
+    assert "keepLimit lets its idle GPUs be kept until" in limit_objection([pod], rig.now + 7300)
+    assert rig.run(130).events("p") == [("GPUIdle", 165.5), ("GPUReclaimed", 180.5)]
