@@ -193,6 +193,9 @@ class Sweeper:
     async def _restored(self, subject: Subject, why: str, policy: Policy) -> None:
         about, message = Meta(subject.name, subject.namespace, subject.uid), f"It was restored: {why}."
         await record_event(self._kube, subject.api_version, subject.kind, about, "GPURestored", message, warning=False)
+        await self._reporter.tell_restore(
+            subject.namespace, subject.api_version, subject.kind, subject.name, subject.uid, message, policy
+        )
 
     async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
         for workload in workloads:

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.dry_runs import ASSUME_KINDS
+from bailiff.gpus.demand import Card, pod_demand
 from bailiff.kube.objects import Json
-from bailiff.policy.model import Profile, Requests, Subject
+from bailiff.policy.calendar import wall_clock
+from bailiff.policy.model import UNKNOWN, Policy, Profile, Requests, Situation, Subject
 from bailiff.rule_ids import DEFAULT_MODES
 from webhook import lineage, stamping
 from webhook.facts import Cluster, Finding, PodFacts, asks_for_gpus, concerns_gpus
@@ -54,7 +56,7 @@ def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
         or (kind == "Pod" and old)
     ):
         return Decision(template=template)
-    profile = _profile(submission, cluster)
+    profile = _profile(submission, cluster, now)
     translation = _translate(submission, profile, cluster)
     pod, notes = translation.pod, list(translation.notes)
     denials, warnings = _grade(translation.findings, profile.requests)
@@ -71,6 +73,8 @@ def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
     if holds_gpus and kind == "Pod":
         changes: dict[str, str | None] = {names.OWNER: None if _is_controller(username) else username or None}
         changes |= stamping.stamp(pod.metadata.annotations, profile)
+        if cluster.policy.situational and changes[names.TIMEOUT_FROM] != names.FROM_USER:
+            changes[names.STAMPED] = changes[names.IDLE_TIMEOUT]
         if controlled:
             capped, reasons = stamping.cap(pod.metadata.annotations, profile, now)
             changes |= capped
@@ -88,7 +92,7 @@ def validate(submission: Submission, cluster: Cluster, now: float, template: Tem
     """`template` stands in for the submission's own, where the mutation has not been applied to it."""
     if cluster.policy.exempt.covers_namespace(submission.namespace):
         return Decision()
-    profile = _profile(submission, cluster)
+    profile = _profile(submission, cluster, now)
     findings = _findings(submission, template or template_of(submission.new)[1], profile, cluster, now)
     return Decision(*_grade(findings, profile.requests))
 
@@ -158,14 +162,15 @@ def _translate(submission: Submission, profile: Profile, cluster: Cluster) -> Tr
     return translate(template_of(new)[1], profile.requests, cluster, kind=kind, stored=stored, applied=applied)
 
 
-def _profile(submission: Submission, cluster: Cluster) -> Profile:
+def _profile(submission: Submission, cluster: Cluster, now: float) -> Profile:
     policy, metadata = cluster.policy, submission.new.metadata
     namespace = cluster.namespaces.get(("", submission.namespace))
-    labels = template_of(submission.new)[1].metadata.labels
+    pod = template_of(submission.new)[1]
+    labels, situation = pod.metadata.labels, _situation(pod, policy, now) if policy.situational else UNKNOWN
 
     def profile_for(*kinds: str) -> Profile:
         return policy.profile_for(
-            Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds)
+            Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds, situation)
         )
 
     if not any(profile.match.kinds for profile in policy.profiles):
@@ -179,6 +184,14 @@ def _profile(submission: Submission, cluster: Cluster) -> Profile:
     unseen &= {kind.lower() for other in policy.profiles for kind in other.match.kinds}
     ceiling = max([profile.idle.max_timeout, *(profile_for(*kinds, kind).idle.max_timeout for kind in unseen)])
     return replace(profile, idle=replace(profile.idle, max_timeout=ceiling))
+
+
+def _situation(pod: Template, policy: Policy, now: float) -> Situation:
+    """It has no node yet, so profiles by GPU model or node label are left to the reaper."""
+    cards = 0.0
+    with suppress(ValueError):  # the rules say what is wrong with such an amount
+        cards = pod_demand(pod.metadata.annotations, pod.spec, policy.requests, Card(policy.requests.card_memory)).cards
+    return Situation(wall_clock(now, policy.time_zone), cards)
 
 
 def _exempt(submission: Submission, cluster: Cluster) -> bool:

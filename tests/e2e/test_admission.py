@@ -248,3 +248,22 @@ def test_each_example_is_admitted_and_stamped(world, example):
         lambda: names.OWNER in world.api.create(last, dryRun="All")["metadata"].get("annotations", {}), "the stamp"
     )
     assert set(rules_in(world.api.warnings)) <= {"no-node-fits"}
+
+
+def test_the_stamp_goes_by_calendar_and_size_and_the_reaper_by_the_hardware(world):
+    always, never = ["Mon-Sun"], ["2001-01-01/2001-01-31"]
+    profiles = [
+        {"name": "past", "match": {"during": never}, "idle": {"timeout": "9h"}},
+        {"name": "scarce", "match": {"gpuTypes": ["H100"], "nodeLabels": {"pool": "a"}}, "idle": {"timeout": "2s"}},
+        {"name": "large", "match": {"minGpus": 2, "during": always}, "idle": {"timeout": "2h"}},
+    ]
+    world.policy(timeZone="Asia/Tokyo", idle={"timeout": "1h"}, profiles=profiles)
+    scarce, plain = world.node(model="NVIDIA-H100-PCIe", labels={"pool": "a"}).name, world.node("b").name
+    pods = [world.pod("small", node=scarce), world.pod("large", {"nvidia.com/gpu": 2}, node=plain)]
+    stamps = [[pod["metadata"]["annotations"][key] for key in (names.IDLE_TIMEOUT, names.TIMEOUT_FROM)] for pod in pods]
+    assert stamps == [["1h", "default"], ["2h", "large"]]
+    world.annotate(world.pod("raised", node=scarce), names.IDLE_TIMEOUT, "5h")
+    world.reaper()
+    assert "from profile scarce" in world.event("small", "GPUReclaimed")["message"]
+    wait_for(lambda: "profile large" in world.cli("explain", "-n", world.namespace, "large").stdout, "explain")
+    assert world.running("raised")
