@@ -17,9 +17,10 @@ def command(
     context: options.Context = None,
 ) -> None:
     """Show the whole story in a local sandbox. It never uses your kubeconfig."""
-    if not find_spec("httpx") or not find_spec("rattler"):
+    if not all(map(find_spec, ("aiosmtpd", "httpx", "rattler"))):
         fail("the demo needs the sandbox extra: install gpu-bailiff[sandbox]")
     from bailiffctl.sandbox.cluster import Sandbox
+    from bailiffctl.sandbox.inbox import Inbox
     from bailiffctl.sandbox.story import Story
 
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -31,8 +32,8 @@ def command(
     say("Starting real etcd, kube-apiserver, controller manager and scheduler on loopback.")
     say("Kubelets, GPUs, dcgm-exporters and CPU metrics are simulated. All that follows is read from the cluster.")
     try:
-        with Sandbox() as sandbox:
-            story = Story(sandbox)
+        with Sandbox() as sandbox, Inbox() as inbox:
+            story = Story(sandbox, inbox)
             story.tell()
             if keep:
                 story.stay()

@@ -34,6 +34,7 @@ class Kubelets:
         self.pods: list[Pod] = []
         self._kubeconfig = kubeconfig
         self._tenants: dict[str, Tenant] = {}
+        self._gpu_seconds, self._counted_at, self._devices_held = 0.0, time.time(), 0
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
         self._thread = Thread(target=self._loop.run_until_complete, args=(self._run(),), daemon=True)
@@ -41,6 +42,10 @@ class Kubelets:
 
     def call(self, job: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(job, self._loop).result(60)
+
+    def gpu_seconds(self) -> float:
+        """For how long pods have held devices, in all."""
+        return self._gpu_seconds + self._devices_held * (time.time() - self._counted_at)
 
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._stop.set)
@@ -58,6 +63,9 @@ class Kubelets:
                     changed.clear()
                     self.pods = list(pods.items.values())
                     await self._reconcile(kube, self.pods)
+                    self._gpu_seconds, self._counted_at = self.gpu_seconds(), time.time()
+                    gpus = (gpu for exporter in list(self.exporters.values()) for gpu in exporter.node.gpus)
+                    self._devices_held = sum(len(gpu.tenants) for gpu in gpus)
 
             await until_first_ends(pods.run(), keep_up(), self._stop.wait())
         for exporter in self.exporters.values():

@@ -1,9 +1,9 @@
-"""What the demo shows. Each step waits for the cluster to confirm it, and fails if it does not."""
+"""What the demo shows."""
 
+import secrets
 import shlex
 import signal
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,25 +15,38 @@ from bailiff import names
 from bailiff.kube.client import ApiError
 from bailiff.kube.objects import Json, Pod, dig
 from bailiff.kube.resources import EVENTS, PODS
-from bailiffctl.output import heading, say, table
+from bailiffctl.output import say, table
 from bailiffctl.sandbox import manifests
-from bailiffctl.sandbox.binaries import SandboxError
 from bailiffctl.sandbox.cluster import Sandbox
 from bailiffctl.sandbox.cpu import CPU
 from bailiffctl.sandbox.gpus import SimulatedNode
+from bailiffctl.sandbox.inbox import Inbox
+from bailiffctl.sandbox.narration import NAMESPACE, expect, step
 from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.sandbox.story_accounts import SERVING, LoanStory, tell_report
+from bailiffctl.sandbox.story_notebook import NotebookStory
 from reaper import conditions
 
-NAMESPACE = "vision"
 _GROUP = ("sky-head", "sky-worker")
 _POLICY = """
 idle: {{mode: enforce, timeout: {timeout}, warnBefore: {notice}, startupGrace: 1s}}
 telemetry: {{interval: 1s, collectInterval: 3s, maxGap: 8s}}
+profiles:
+  - {{name: notebooks, match: {{labels: {{app: jupyter}}}}, idle: {{timeout: {notebooks}}}}}
+  - name: serving
+    match: {{namespaces: [{serving}]}}
+    idle: {{reclaimWhen: contended, restoreWhen: available, lastCall: 2s}}
+contacts: {{domains: [example.com]}}
+notify: [{{format: email, urlKey: smtp, from: gpus@example.com}}]
+portal: {{url: "{portal}"}}
+accounts: {{prices: {{H100: 4.5, "*": 2}}}}
 """
 
 
 class Story:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, inbox: Inbox | None = None) -> None:
+        """Without an inbox, it ends after the main job."""
+        self._inbox = inbox
         self._sandbox, self._api = sandbox, sandbox.api
         self._events_shown: set[str] = set()
 
@@ -42,11 +55,19 @@ class Story:
         self._stamp()
         self._deny()
         self._reclaim()
+        if self._inbox:
+            notebook, loan = NotebookStory(self._sandbox, self._inbox), LoanStory(self._sandbox)
+            notebook.tell()
+            loan.tell()
+            tell_report(self._sandbox)
 
     def stay(self) -> None:
         plane = self._sandbox.plane
-        self._sandbox.set_policy(_POLICY.format(timeout="10m", notice="5m"))
-        _step("The sandbox stays up until Ctrl-C, with the timeout now at 10m. In another terminal:")
+        self._set_policy(timeout="10m", notice="5m", notebooks="4m")
+        step("The sandbox stays up until Ctrl-C, with the timeout now at 10m, and at 4m for the notebook")
+        if self._inbox:
+            say(f"Its user's inbox, with links to press: {self._inbox.page_url}")
+        say("In another terminal:")
         path = shlex.quote(f"{Path(sys.executable).parent}:{plane.bin}")
         typer.echo(f"\n  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}\n  export PATH={path}:$PATH\n")
         for line in (
@@ -55,6 +76,7 @@ class Story:
             f"kubectl bailiff explain -n {NAMESPACE} deployment/lab",
             f"kubectl bailiff restore -n {NAMESPACE} deployment/lab",
             f"kubectl bailiff extend -n {NAMESPACE} deployment/lab 4h",
+            "kubectl bailiff report --by owner",
             "kubectl bailiff dashboard    # then open the address that it prints",
         ):
             typer.echo(f"  {line}")
@@ -64,6 +86,9 @@ class Story:
     def _set_up(self) -> None:
         sandbox = self._sandbox
         sandbox.install()
+        sandbox.install_portal()
+        keys = {"portal-key": secrets.token_hex(16), "smtp": self._inbox.url if self._inbox else ""}
+        self._api.create(manifests.plain("Secret", names.CREDENTIALS_SECRET, names.NAMESPACE, stringData=keys))
         sandbox.add_node(SimulatedNode("gpu-a", cards=4))
         sandbox.add_node(SimulatedNode("gpu-c", cards=3))
         sandbox.add_metrics_api(sandbox.simulate_cpu())
@@ -71,34 +96,38 @@ class Story:
         self._api.create(manifests.plain("Namespace", NAMESPACE))
         sandbox.start("webhook")
         sandbox.start("reaper")
-        sandbox.set_policy(_POLICY.format(timeout="20s", notice="10s"))
+        sandbox.start("portal")
+        self._set_policy(timeout="20s", notice="10s", notebooks="16s")
         sandbox.wait_until_admitting()
-        say("Applied install.yaml. The webhook and the reaper run under their own ServiceAccounts.")
+        say("Applied install.yaml. The webhook, the reaper and the portal run under their own ServiceAccounts.")
         say("The policy enforces an idle timeout of 20s, where a real one would have 1h.")
 
+    def _set_policy(self, **timings: str) -> None:
+        self._sandbox.set_policy(_POLICY.format(serving=SERVING, portal=self._sandbox.portal_url, **timings))
+
     def _stamp(self) -> None:
-        _step("1. A GPU pod is stamped, and its submitter is told the rule")
+        step("1. A GPU pod is stamped, and its submitter is told the rule")
         created = self._api.create(manifests.pod(NAMESPACE, "notebook", node="gpu-a"))
         stamps = created["metadata"].get("annotations", {})
-        _expect(names.IDLE_TIMEOUT in stamps and bool(self._api.warnings), "the pod was not stamped")
+        expect(names.IDLE_TIMEOUT in stamps and bool(self._api.warnings), "the pod was not stamped")
         for warning in self._api.warnings:
             say(warning, lead="   Warning: ", colour="yellow")
         for key, value in stamps.items():
             say(f"{key}: {value}", lead="   ")
 
     def _deny(self) -> None:
-        _step("2. A request that cannot work is denied, with the values that would")
+        step("2. A request that cannot work is denied, with the values that would")
         message = ""
         try:
             self._api.create(manifests.pod(NAMESPACE, "typo", {"tencent.com/vcuda-core": 150}))
         except ApiError as error:
             message = " ".join(str(error).split())
-        _expect("use 100 or 200" in message, "vcuda-core: 150 was not denied")
+        expect("use 100 or 200" in message, "vcuda-core: 150 was not denied")
         say(message, lead="   Error: ", colour="red")
 
     def _reclaim(self) -> None:
         api = self._api
-        _step("3. Idle holders are warned, then reclaimed. The others are left alone")
+        step("3. Idle holders are warned, then reclaimed. The others are left alone")
         lab = api.create(manifests.workload("Deployment", manifests.pod(NAMESPACE, "lab", node="gpu-a")))
         api.create(manifests.workload("Job", manifests.pod(NAMESPACE, "train", node="gpu-a", activity="busy")))
         api.create(manifests.pod(NAMESPACE, "patient", node="gpu-a", annotations={names.IDLE_TIMEOUT: "4h"}))
@@ -109,16 +138,16 @@ class Story:
         wait_for(lambda: [pod.status.phase for pod in self._pods().values()] == ["Running"] * 8, "eight pods to run")
         api.create(manifests.pod(NAMESPACE, "waiting", activity="busy"))
         pending = wait_for(lambda: self._pods()["waiting"].status.condition("PodScheduled"), "the scheduler's verdict")
-        _expect(pending.status == "False", "a ninth pod was scheduled on eight GPUs")
+        expect(pending.status == "False", "a ninth pod was scheduled on eight GPUs")
         say(f"All 8 GPUs are taken, and pod waiting is Pending: {pending.message.partition('. ')[0]}.", lead="   ")
 
         idle = {"notebook", "lab", *_GROUP}
         self._watch(lambda: not idle & self._pods().keys() and len(self._events_shown) >= 6, "all three reclaims")
-        _expect(dig(api.get(lab), "spec", "replicas") == 0, "the Deployment was not scaled to 0")
+        expect(dig(api.get(lab), "spec", "replicas") == 0, "the Deployment was not scaled to 0")
         say()
         self._show_survivors()
 
-        _step("4. The real scheduler gives a freed GPU to the pod that waited")
+        step("4. The real scheduler gives a freed GPU to the pod that waited")
         wait_for(lambda: self._pods()["waiting"].status.phase == "Running", "the waiting pod to run")
         say()
         table(
@@ -128,18 +157,18 @@ class Story:
 
     def _show_survivors(self) -> None:
         pods = self._pods()
-        _expect(
+        expect(
             {"train", "prepare", "patient", "unseen"} <= pods.keys(), "a pod that should have been left alone is gone"
         )
         state = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
         summary = msgspec.json.decode(dig(self._api.get(state), "data", "summary.json"))
         reason, utilization = summary["pods"].get(pods["train"].metadata.uid[:13], ("", 0))
-        _expect(reason == "Busy", "the Job was not seen to be busy")
+        expect(reason == "Busy", "the Job was not seen to be busy")
         say(f"{reason}, at {utilization}% utilisation.", lead="   Left alone: job/train    ", colour="green")
         for target, expected in (("job/prepare", "Active"), ("pod/patient", "Idle"), ("pod/unseen", "NoTelemetry")):
             name = target.partition("/")[2]
             posted, text = wait_for(lambda: conditions.read(self._pods()[name]), f"a verdict on {name}")  # noqa: B023
-            _expect(posted.reason == expected, f"pod {name} is {posted.reason}, not {expected}")
+            expect(posted.reason == expected, f"pod {name} is {posted.reason}, not {expected}")
             say(f"{posted.reason}. {text}", lead=f"   Left alone: {target:<13}", colour="green")
 
     def _watch(self, done: Callable[[], bool], what: str) -> None:
@@ -164,14 +193,3 @@ class Story:
     def _pods(self) -> dict[str, Pod]:
         pods = msgspec.convert(self._api.list(PODS, NAMESPACE), list[Pod])
         return {pod.metadata.labels["app"]: pod for pod in pods}
-
-
-def _step(title: str) -> None:
-    say()
-    heading(title)
-    time.sleep(1)  # for the reader
-
-
-def _expect(happened: bool, otherwise: str) -> None:
-    if not happened:
-        raise SandboxError(otherwise)

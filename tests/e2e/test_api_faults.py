@@ -1,11 +1,15 @@
 """The reaper behind a proxy that lets the real API server fail in chosen ways."""
 
+import json
+import time
+
 import pytest
 from aiohttp import web
 
 from bailiff import names
 from bailiffctl.sandbox import manifests
-from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.sandbox.inbox import Inbox
+from bailiffctl.sandbox.processes import free_port, wait_for
 from tests.support import custom_kinds
 from tests.support.custom_kinds import custom
 from tests.support.proxy import proxied
@@ -142,3 +146,57 @@ def test_a_rotated_token_and_a_restarted_api_server_need_no_restart(sandbox):
         world.pod("idle", nodeName=world.nodes[0].name)
         world.gone("idle")
         assert world.running("busy")
+
+
+def test_leaders_killed_amid_a_group_and_a_restore_do_each_once_and_mail_each_once(sandbox):
+    """The portal is down throughout."""
+    with World(sandbox) as world, proxied(sandbox) as (proxy, server), Inbox() as inbox:
+        world.secret(**{"smtp": inbox.url, "portal-key": "a key for the tests alone"})
+        lends = {"reclaimWhen": "contended", "restoreWhen": "available"}
+        mail = {"format": "email", "urlKey": "smtp", "from": "gpus@example.com", "events": ["reclaim", "restore"]}
+        world.policy(
+            profiles=[{"name": "serving", "match": {"kinds": ["Deployment"]}, "idle": lends}],
+            contacts={"domains": ["example.com"]},
+            notify=[mail],
+            portal={"url": f"http://127.0.0.1:{free_port()}"},
+        )
+        node, started = world.node(cards=3).name, time.time()
+        for name in ("a", "b"):
+            world.pod(name, labels={"app": "gang", "skypilot-cluster-name": "s"}, annotations={names.NOTIFY: "gang"})
+        lender = world.workload("Deployment", "lender", annotations={names.NOTIFY: "lender"})
+
+        def kill_a_leader_at(is_there):
+            reaper, stopped = world.reaper(lease="3s", server=server), []
+
+            def instead(request):
+                writes = request.method != "GET" and "dryRun" not in request.query and "leases" not in request.path
+                stopped.extend([request] if writes and (stopped or is_there(request)) else [])
+                return "hang" if writes and stopped else None
+
+            proxy.instead = instead
+            wait_for(lambda: stopped, "the leader to get there")
+            reaper.kill()
+
+        kill_a_leader_at(lambda request: request.path.endswith("/b/eviction"))
+        wait_for(lambda: len(world.pods("gang")) == 1, "half the group to be gone")
+        borrower = world.pod("borrower", {"nvidia.com/gpu": 3}, activity="busy", node=node)
+
+        lending = world.reaper(lease="3s")
+        world.running("borrower")
+        inbox.wait_for("lender@example.com")
+        lending.stop()
+        world.api.delete(borrower)
+        kill_a_leader_at(lambda request: "/deployments/" in request.path)
+        assert (world.pods("gang"), world.field(lender, *REPLICAS)) == ([], 0)
+        kill_a_leader_at(lambda request: request.path.endswith("/events"))  # restored, and not yet noted
+        assert world.field(lender, *REPLICAS) == 1
+        world.api.patch(lender, {"spec": {"replicas": 0}})  # a person's own change
+        world.reaper(lease="3s")
+        wait_for(lambda: "loans" not in world.stored(), "the loan to be closed")
+        world.sweeps(12)
+
+        assert world.field(lender, *REPLICAS) == 0
+        assert 1 <= len(inbox.to("gang@example.com")) <= 2  # the rest of the group was a reclaim of its own
+        assert len(inbox.to("lender@example.com")) == 1
+        (row,) = [r for r in json.loads(world.cli("report", "-o", "json").stdout)["rows"] if r["name"] == world.namespace]
+        assert 0 < row["hours"]["held"] <= 3 * (time.time() - started) / 3600

@@ -31,11 +31,15 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
                 "group of pods was evicted",
                 "used 4 CPU cores",
                 "NoTelemetry",
+                'Keep it: the page says "Kept until',
+                "back to 1",
+                "GPURestored",
+                "Its states add up to",
             ):
                 assert words in output
             kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
             children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
-            assert len(children) == 6
+            assert len(children) == 7
             assert cli("restore", "-n", "vision", "deployment/lab", KUBECONFIG=str(kubeconfig)).returncode == 0
         finally:
             demo.send_signal(signal.SIGINT)
