@@ -102,6 +102,76 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-bail
 subjects:
   - {kind: ServiceAccount, name: gpu-bailiff-webhook, namespace: gpu-bailiff}
 ---
+# Source: gpu-bailiff/templates/ledger.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpu-bailiff-ledger, namespace: gpu-bailiff}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, patch]
+    resourceNames: [gpu-bailiff-ledger-head, gpu-bailiff-ledger-findings, gpu-bailiff-ledger-00, gpu-bailiff-ledger-01,
+      gpu-bailiff-ledger-02, gpu-bailiff-ledger-03, gpu-bailiff-ledger-04, gpu-bailiff-ledger-05,
+      gpu-bailiff-ledger-06, gpu-bailiff-ledger-07, gpu-bailiff-ledger-08, gpu-bailiff-ledger-09,
+      gpu-bailiff-ledger-10, gpu-bailiff-ledger-11, gpu-bailiff-ledger-12, gpu-bailiff-ledger-13,
+      gpu-bailiff-ledger-14, gpu-bailiff-ledger-15, gpu-bailiff-ledger-16, gpu-bailiff-ledger-17,
+      gpu-bailiff-ledger-18, gpu-bailiff-ledger-19, gpu-bailiff-ledger-20, gpu-bailiff-ledger-21,
+      gpu-bailiff-ledger-22, gpu-bailiff-ledger-23, gpu-bailiff-ledger-24, gpu-bailiff-ledger-25,
+      gpu-bailiff-ledger-26, gpu-bailiff-ledger-27, gpu-bailiff-ledger-28, gpu-bailiff-ledger-29,
+      gpu-bailiff-ledger-30, gpu-bailiff-ledger-31, gpu-bailiff-ledger-32, gpu-bailiff-ledger-33,
+      gpu-bailiff-ledger-34, gpu-bailiff-ledger-35, gpu-bailiff-ledger-36, gpu-bailiff-ledger-37,
+      gpu-bailiff-ledger-38, gpu-bailiff-ledger-39, gpu-bailiff-ledger-40, gpu-bailiff-ledger-41,
+      gpu-bailiff-ledger-42, gpu-bailiff-ledger-43, gpu-bailiff-ledger-44, gpu-bailiff-ledger-45,
+      gpu-bailiff-ledger-46, gpu-bailiff-ledger-47, gpu-bailiff-ledger-48, gpu-bailiff-ledger-49,
+      gpu-bailiff-ledger-50, gpu-bailiff-ledger-51, gpu-bailiff-ledger-52, gpu-bailiff-ledger-53,
+      gpu-bailiff-ledger-54, gpu-bailiff-ledger-55, gpu-bailiff-ledger-56, gpu-bailiff-ledger-57,
+      gpu-bailiff-ledger-58, gpu-bailiff-ledger-59, gpu-bailiff-ledger-60, gpu-bailiff-ledger-61,
+      gpu-bailiff-ledger-62, gpu-bailiff-ledger-63, gpu-bailiff-ledger-64, gpu-bailiff-ledger-65,
+      gpu-bailiff-ledger-66, gpu-bailiff-ledger-67, gpu-bailiff-ledger-68, gpu-bailiff-ledger-69,
+      gpu-bailiff-ledger-70, gpu-bailiff-ledger-71, gpu-bailiff-ledger-72, gpu-bailiff-ledger-73,
+      gpu-bailiff-ledger-74, gpu-bailiff-ledger-75, gpu-bailiff-ledger-76, gpu-bailiff-ledger-77,
+      gpu-bailiff-ledger-78, gpu-bailiff-ledger-79, gpu-bailiff-ledger-80, gpu-bailiff-ledger-81,
+      gpu-bailiff-ledger-82, gpu-bailiff-ledger-83, gpu-bailiff-ledger-84, gpu-bailiff-ledger-85,
+      gpu-bailiff-ledger-86, gpu-bailiff-ledger-87, gpu-bailiff-ledger-88, gpu-bailiff-ledger-89,
+      gpu-bailiff-ledger-90, gpu-bailiff-ledger-91, gpu-bailiff-ledger-92, gpu-bailiff-ledger-93,
+      gpu-bailiff-ledger-94, gpu-bailiff-ledger-95]
+---
+# Source: gpu-bailiff/templates/ledger.yaml
+# Bound to nobody. It is all that `gpu-bailiff report` needs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpu-bailiff-report, namespace: gpu-bailiff}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+    resourceNames: [gpu-bailiff-policy, gpu-bailiff-ledger-head, gpu-bailiff-ledger-findings, gpu-bailiff-ledger-00,
+      gpu-bailiff-ledger-01, gpu-bailiff-ledger-02, gpu-bailiff-ledger-03, gpu-bailiff-ledger-04,
+      gpu-bailiff-ledger-05, gpu-bailiff-ledger-06, gpu-bailiff-ledger-07, gpu-bailiff-ledger-08,
+      gpu-bailiff-ledger-09, gpu-bailiff-ledger-10, gpu-bailiff-ledger-11, gpu-bailiff-ledger-12,
+      gpu-bailiff-ledger-13, gpu-bailiff-ledger-14, gpu-bailiff-ledger-15, gpu-bailiff-ledger-16,
+      gpu-bailiff-ledger-17, gpu-bailiff-ledger-18, gpu-bailiff-ledger-19, gpu-bailiff-ledger-20,
+      gpu-bailiff-ledger-21, gpu-bailiff-ledger-22, gpu-bailiff-ledger-23, gpu-bailiff-ledger-24,
+      gpu-bailiff-ledger-25, gpu-bailiff-ledger-26, gpu-bailiff-ledger-27, gpu-bailiff-ledger-28,
+      gpu-bailiff-ledger-29, gpu-bailiff-ledger-30, gpu-bailiff-ledger-31, gpu-bailiff-ledger-32,
+      gpu-bailiff-ledger-33, gpu-bailiff-ledger-34, gpu-bailiff-ledger-35, gpu-bailiff-ledger-36,
+      gpu-bailiff-ledger-37, gpu-bailiff-ledger-38, gpu-bailiff-ledger-39, gpu-bailiff-ledger-40,
+      gpu-bailiff-ledger-41, gpu-bailiff-ledger-42, gpu-bailiff-ledger-43, gpu-bailiff-ledger-44,
+      gpu-bailiff-ledger-45, gpu-bailiff-ledger-46, gpu-bailiff-ledger-47, gpu-bailiff-ledger-48,
+      gpu-bailiff-ledger-49, gpu-bailiff-ledger-50, gpu-bailiff-ledger-51, gpu-bailiff-ledger-52,
+      gpu-bailiff-ledger-53, gpu-bailiff-ledger-54, gpu-bailiff-ledger-55, gpu-bailiff-ledger-56,
+      gpu-bailiff-ledger-57, gpu-bailiff-ledger-58, gpu-bailiff-ledger-59, gpu-bailiff-ledger-60,
+      gpu-bailiff-ledger-61, gpu-bailiff-ledger-62, gpu-bailiff-ledger-63, gpu-bailiff-ledger-64,
+      gpu-bailiff-ledger-65, gpu-bailiff-ledger-66, gpu-bailiff-ledger-67, gpu-bailiff-ledger-68,
+      gpu-bailiff-ledger-69, gpu-bailiff-ledger-70, gpu-bailiff-ledger-71, gpu-bailiff-ledger-72,
+      gpu-bailiff-ledger-73, gpu-bailiff-ledger-74, gpu-bailiff-ledger-75, gpu-bailiff-ledger-76,
+      gpu-bailiff-ledger-77, gpu-bailiff-ledger-78, gpu-bailiff-ledger-79, gpu-bailiff-ledger-80,
+      gpu-bailiff-ledger-81, gpu-bailiff-ledger-82, gpu-bailiff-ledger-83, gpu-bailiff-ledger-84,
+      gpu-bailiff-ledger-85, gpu-bailiff-ledger-86, gpu-bailiff-ledger-87, gpu-bailiff-ledger-88,
+      gpu-bailiff-ledger-89, gpu-bailiff-ledger-90, gpu-bailiff-ledger-91, gpu-bailiff-ledger-92,
+      gpu-bailiff-ledger-93, gpu-bailiff-ledger-94, gpu-bailiff-ledger-95]
+
+---
 # Source: gpu-bailiff/templates/reaper.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -124,6 +194,14 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-webhook-tls], verbs: [list, watch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-webhook-tls], verbs: [get, patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+# Source: gpu-bailiff/templates/ledger.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpu-bailiff-ledger, namespace: gpu-bailiff}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-bailiff-ledger}
+subjects:
+  - {kind: ServiceAccount, name: gpu-bailiff-reaper, namespace: gpu-bailiff}
 ---
 # Source: gpu-bailiff/templates/reaper.yaml
 apiVersion: rbac.authorization.k8s.io/v1

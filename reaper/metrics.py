@@ -1,4 +1,4 @@
-"""The reaper's metrics. None has a label per pod."""
+"""The reaper's metrics. None has a label per pod. The ledger's counters are in accounts/counters.py."""
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Mapping
@@ -20,6 +20,9 @@ LAST_SWEEP = Gauge("gpu_bailiff_last_sweep_timestamp_seconds", "When this replic
 LEADER = Gauge("gpu_bailiff_leader", "1 on the replica that sweeps")
 HOLD = Gauge("gpu_bailiff_mass_idle_hold", "1 while every reclaim is held because most of the fleet went quiet")
 NOTICES = Counter("gpu_bailiff_notices", "Notices to receivers", ["outcome"])
+FINDINGS = Gauge("gpu_bailiff_findings", "Workloads that have each finding", ["finding"])
+OBSERVED_SECONDS = Counter("gpu_bailiff_observed_seconds", "Time that this replica has accounted for")
+LEDGER_WRITTEN = Gauge("gpu_bailiff_ledger_timestamp_seconds", "How far the ledger reached when this replica wrote it")
 
 
 def count_fleet(

@@ -1,18 +1,33 @@
-"""The account stage of one leader's sweeps."""
+"""The account stage of one leader's sweeps. No sweep waits for its writes, or fails with them."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from bailiff.kube.client import Kube
+import structlog
+
+from bailiff.kube.client import ApiError, Kube
 from bailiff.policy.model import Policy
 from reaper import metrics
+from reaper.accounts.accountant import Accountant, sweeps_between_writes, valid_for
+from reaper.accounts.holdings import Payers
+from reaper.accounts.shelf import Superseded, TooNew
 from reaper.evidence.clock import freshness
 from reaper.evidence.ledger import Ledger
+from reaper.findings.board import Board
+from reaper.findings.finder import Finder, unused_cards
+from reaper.findings.scene import Scene
 from reaper.inventory import Inventory
 from reaper.lifecycle.state import Verdict
+from reaper.owners.methods import RESERVATION_NAMESPACES
 from reaper.reporter import Reporter
 from reaper.state import StateStore
 from reaper.workloads import Workload
+
+log = structlog.get_logger()
+
+_PATIENCE = 3.0  # for the first read, and for the last write
 
 
 class Sweep(NamedTuple):
@@ -26,17 +41,61 @@ class Bookkeeper:
     def __init__(
         self, kube: Kube, inventory: Inventory, evidence: Ledger, store: StateStore, reporter: Reporter
     ) -> None:
-        self._evidence = evidence
+        self._inventory, self._evidence, self._store = inventory, evidence, store
+        self._accountant, self._finder, self._board = Accountant(kube, reporter), Finder(), Board(kube, reporter)
+        self._errand: asyncio.Task[None] | None = None
         self._swept_at = 0.0
+        self._faults: dict[str, str] = {}
 
     async def take_over(self, leader: str, now: float) -> None:
         self._swept_at = now
+        self._errand = asyncio.create_task(self._attempt("ledger", self._accountant.open(now)))
+        await self.settle(_PATIENCE)
 
     async def account(self, sweep: Sweep) -> None:
-        elapsed = min(max(0, sweep.now - self._swept_at), freshness(sweep.policy.telemetry))
+        now, policy, inventory = sweep.now, sweep.policy, self._inventory
+        gap, self._swept_at = max(0, now - self._swept_at), now
+        elapsed = min(gap, freshness(policy.telemetry))
         reasons = (verdict.reason for verdict in sweep.verdicts.values())
         metrics.count_fleet(sweep.workloads, self._evidence.clocks, reasons, elapsed)
-        self._swept_at = sweep.now
+        metrics.OBSERVED_SECONDS.inc(elapsed)
+
+        # A reservation pod only stands in for the fractions on its card, which are counted themselves.
+        workloads = [workload for workload in sweep.workloads if workload.meta.namespace not in RESERVATION_NAMESPACES]
+        nodes = [gpus for _, gpus in inventory.nodes.values()]
+        scene = Scene(now, policy, workloads, sweep.verdicts, self._evidence, nodes)
+        found = self._finder.find(scene, after_a_gap=gap > elapsed)
+        payers = Payers(policy.accounts.team_label, inventory.namespaces.items, self._evidence)
+        self._accountant.count(scene, now - elapsed, payers, unused_cards(found), self._store.state.reclaims)
+        self._board.pin(found, sweep.verdicts.keys(), now)
+        if self._errand is None or self._errand.done():
+            self._errand = asyncio.create_task(self._catch_up(policy, now))
+
+    async def settle(self, patience: float | None = None) -> None:
+        """Waits for the calls that are under way."""
+        if self._errand:
+            await asyncio.wait([self._errand], timeout=patience)
 
     async def close(self) -> None:
         """At shutdown, while this replica still leads."""
+        await self.settle(_PATIENCE)
+        if self._errand:
+            self._errand.cancel()
+        with suppress(TimeoutError):
+            write = self._accountant.write(self._inventory.policy.current)
+            await asyncio.wait_for(self._attempt("ledger", write), _PATIENCE)
+
+    async def _catch_up(self, policy: Policy, now: float) -> None:
+        await self._attempt("ledger", self._accountant.catch_up(policy, now))
+        await self._attempt("findings", self._board.catch_up(policy, sweeps_between_writes(policy), valid_for(policy)))
+
+    async def _attempt(self, subject: str, work: Awaitable[None]) -> None:
+        try:
+            await work
+            self._faults.pop(subject, None)
+        except (ApiError, TooNew, Superseded) as error:
+            if self._faults.get(subject) != str(error):
+                log.warning(f"{subject} not stored", cause=str(error))
+            self._faults[subject] = str(error)
+        except Exception:  # nobody awaits this task, so a bug would otherwise go unseen
+            log.exception(f"{subject} not stored")

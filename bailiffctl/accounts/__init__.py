@@ -1,0 +1,1 @@
+"""Reads the ledger and the findings, and shows them as a table, CSV or a page."""

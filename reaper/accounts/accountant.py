@@ -1,0 +1,118 @@
+"""Keeps the ledger for one leader: `count` works in memory, and `catch_up` makes the API calls."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+import structlog
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.policy.model import Policy
+from bailiff.times import MINUTE
+from reaper import metrics
+from reaper.accounts import digest, winnings
+from reaper.accounts.books import Books
+from reaper.accounts.counters import COUNTERS
+from reaper.accounts.holdings import Payers, cards_held
+from reaper.accounts.sheet import Entries
+from reaper.accounts.shelf import Superseded, TooNew
+from reaper.accounts.store import LedgerStore
+from reaper.findings.scene import Scene
+from reaper.reporter import Reporter
+from reaper.state import Reclaim
+
+log = structlog.get_logger()
+
+_EVERY_SWEEPS = 10
+_EVERY = 5 * MINUTE
+_CHECKS_PER_SWEEP = 5
+
+
+def sweeps_between_writes(policy: Policy) -> int:
+    return max(1, min(_EVERY_SWEEPS, math.floor(_EVERY / policy.telemetry.interval)))
+
+
+def valid_for(policy: Policy) -> float:
+    """For how long a reader can take what is stored for current."""
+    return 2 * sweeps_between_writes(policy) * policy.telemetry.interval + policy.telemetry.max_gap
+
+
+class Accountant:
+    def __init__(self, kube: Kube, reporter: Reporter) -> None:
+        self._kube, self._reporter, self._store = kube, reporter, LedgerStore(kube)
+        self._books: Books | None = None  # while there are none, time goes by unobserved
+        self._sweeps_to_write = 0
+
+    async def open(self, now: float) -> None:
+        self._books = self._books or await self._store.load(now)
+
+    def count(
+        self, scene: Scene, start: float, payers: Payers, unused: Mapping[str, float], reclaims: Sequence[Reclaim]
+    ) -> None:
+        """Counts the time from `start` to this sweep."""
+        now, policy, workloads = scene.now, scene.policy, scene.workloads
+        cards = cards_held(workloads, scene.evidence, payers, unused)
+        COUNTERS.settings = policy.accounts
+        COUNTERS.add(cards, now - start)
+        self._sweeps_to_write -= 1
+        if (books := self._books) is None:
+            return
+        head, seconds = books.head, books.book(cards, start, now, policy.time_zone)
+        if winnings.open_wins(head, reclaims, workloads, payers, policy):
+            self._sweeps_to_write = 0  # once the workload has gone, nothing else says whose it was
+        _enter(books, winnings.follow_wins(head, reclaims, workloads, seconds, now))
+        _enter(
+            books, winnings.follow_trials(head, workloads, scene.verdicts, scene.evidence.clocks, payers, seconds, now)
+        )
+
+    async def catch_up(self, policy: Policy, now: float) -> None:
+        """Raises ApiError, TooNew and Superseded."""
+        if books := self._books:
+            await self._confirm_wins(books, now)
+        if self._sweeps_to_write > 0:
+            return
+        if books is None:
+            await self.open(now)
+            return
+        self._sweeps_to_write = sweeps_between_writes(policy)
+        await self.write(policy)
+        await self._send_digest(books, policy, now)
+
+    async def write(self, policy: Policy) -> None:
+        if books := self._books:
+            books.head.valid_for = valid_for(policy)
+            try:
+                await self._store.save(books, policy.accounts.retention)
+            except (Superseded, TooNew):
+                self._books, self._sweeps_to_write = None, 0
+                raise
+            metrics.LEDGER_WRITTEN.set(books.head.through)
+
+    async def _confirm_wins(self, books: Books, now: float) -> None:
+        waiting = sorted((win for win in books.head.wins if win.unconfirmed > 0), key=lambda win: win.checked_at)
+        for win in waiting[:_CHECKS_PER_SWEEP]:
+            try:
+                _enter(books, await winnings.confirm(self._kube, books.head, win, now))
+            except ApiError as error:
+                log.warning("hours won not confirmed", workload=f"{win.kind}/{win.name}", cause=str(error))
+                return
+
+    async def _send_digest(self, books: Books, policy: Policy, now: float) -> None:
+        monday, before = digest.monday_of(now, policy.time_zone), books.head.digest_week
+        sent = before in (monday, monday + timedelta(7))  # another time zone can bring the last week back
+        if sent or not any("digest" in receiver.events for receiver in policy.notify):
+            return
+        notice = await digest.last_week(self._kube, policy, now)
+        books.head.digest_week = monday
+        try:
+            await self.write(policy)  # first, so that no other leader sends it too
+        except ApiError:
+            books.head.digest_week = before
+            raise
+        if notice:
+            log.info("digest", subject=notice[0], text=notice[1])
+
+
+def _enter(books: Books, entries: Entries) -> None:
+    books.sheet.add(entries)
+    COUNTERS.add(entries)

@@ -1,0 +1,64 @@
+"""Who holds how many cards in one sweep, and in which state."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from bailiff import names
+from bailiff.kube.objects import Object
+from reaper.accounts.sheet import NO_TEAM, UNKNOWN, Entries, Figure, Payer
+from reaper.evidence.ledger import Ledger
+from reaper.owners.chain import Chain
+from reaper.reasons import Reason, state_of
+from reaper.workloads import Member, Workload
+
+_MAX_NAME = 128
+_STATE = {reason: Figure[state_of(reason).upper()] for reason in Reason}
+
+
+def _owner_of(chain: Chain) -> str:
+    pod = chain[0].item.metadata
+    stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
+    named = pod.annotations.get("hub.jupyter.org/username") or pod.labels.get("userName")
+    return named or next(filter(None, stamps), UNKNOWN)
+
+
+class Payers:
+    """Says to whom a holder's hours go."""
+
+    def __init__(self, team_label: str | None, namespaces: Mapping[tuple[str, str], Object], evidence: Ledger) -> None:
+        self._label, self._namespaces, self._evidence = team_label, namespaces, evidence
+
+    def of(self, member: Member) -> Payer:
+        holder = member.holder
+        meta = holder.pod.metadata
+        team = meta.labels.get(self._label) if self._label else None
+        # Nodes that get their GPUs from a DRA driver may have no label for the model.
+        model = holder.node.model or next((r.model for r in self._evidence.readings_of(holder) if r.model), UNKNOWN)
+        owner = _owner_of(member.chain)[:_MAX_NAME]
+        return Payer(meta.namespace, owner, team or self._team_of(meta.namespace), model[:_MAX_NAME].replace(" ", "-"))
+
+    def somebody_in(self, namespace: str) -> Payer:
+        return Payer(namespace, UNKNOWN, self._team_of(namespace), UNKNOWN)
+
+    def _team_of(self, name: str) -> str:
+        if self._label and (namespace := self._namespaces.get(("", name))):
+            return namespace.metadata.labels.get(self._label) or NO_TEAM
+        return NO_TEAM
+
+
+def cards_held(workloads: Iterable[Workload], evidence: Ledger, payers: Payers, unused: Mapping[str, float]) -> Entries:
+    """`unused` is the cards that a finding covers, by pod UID."""
+    cards: Entries = defaultdict(float)
+    clocks, claimed = evidence.clocks, set[str]()
+    for workload in workloads:
+        for member in workload.members:
+            holder, payer = member.holder, payers.of(member)
+            uid, count = holder.pod.metadata.uid, holder.demand.cards
+            if holder.claimed:  # a claim that pods share counts once
+                count = max(0, count - len(holder.claimed & claimed))
+                claimed |= holder.claimed
+            state = _STATE[clocks[uid].reason]
+            cards[payer, state] += count
+            if uid in unused and state is Figure.BUSY:
+                cards[payer, Figure.UNDERUSED] += min(count, unused[uid])
+    return cards

@@ -1,0 +1,94 @@
+"""Stores the findings that stand, for the commands, and tells each workload of each once."""
+
+import asyncio
+from collections.abc import Collection
+
+import structlog
+
+from bailiff.kube.client import Kube
+from bailiff.kube.events import record_event
+from bailiff.policy.model import Policy
+from bailiff.times import HOUR, format_instant
+from reaper.accounts.sheet import compress
+from reaper.accounts.shelf import Shelf, Superseded, TooNew
+from reaper.findings.finder import Standing
+from reaper.findings.finding import FINDINGS, Finding, Posted, posted_in
+from reaper.findings.scene import Found
+from reaper.reporter import Reporter
+from reaper.state import short
+
+log = structlog.get_logger()
+
+MAX_STORED = 5000  # those about the most GPUs
+_MAX_BYTES = 512 * 1024
+_TOLD_AT_ONCE = 50
+_REMEMBERED_FOR = HOUR  # after the workload last held GPUs: a rollout leaves it without for a moment
+
+
+class Board:
+    def __init__(self, kube: Kube, reporter: Reporter) -> None:
+        self._kube, self._reporter, self._shelf = kube, reporter, Shelf(kube, FINDINGS)
+        self._standing: Standing = {}
+        self._present: Collection[str] = ()
+        self._now = 0.0
+        self._told: dict[str, float] | None = None  # when each one's workload was last seen
+        self._shown = 0
+        self._sweeps = 0  # since the last write
+
+    def pin(self, standing: Standing, workloads: Collection[str], now: float) -> None:
+        """`workloads` are the UIDs of all that hold GPUs."""
+        self._standing, self._present, self._now = standing, workloads, now
+        self._sweeps += 1
+
+    async def catch_up(self, policy: Policy, every_sweeps: int, valid_for: float) -> None:
+        """Raises ApiError, TooNew and Superseded."""
+        if self._told is None:
+            posted = posted_in(await self._shelf.load())
+            self._told, self._shown = dict.fromkeys(posted.told, self._now), len(posted.findings)
+        standing = [(name, each) for name, found in self._standing.items() for each in found]
+        new = [(name, each) for name, each in standing if _mark(name, each) not in self._told][:_TOLD_AT_ONCE]
+        if not new and (self._sweeps < every_sweeps or not (standing or self._shown)):
+            return
+        self._sweeps = 0
+        told = self._still_told(self._told) | {_mark(name, each): self._now for name, each in new}
+        largest = sorted(standing, key=lambda pair: -pair[1].gpus)[:MAX_STORED]
+        posted = Posted(self._now, valid_for, [_finding(name, each) for name, each in largest], list(told))
+        try:
+            # Stored before it is told, so that no other leader tells it too.
+            await self._shelf.save({FINDINGS: await asyncio.to_thread(_packed, posted)})
+        except (Superseded, TooNew):
+            self._told = None
+            raise
+        self._told, self._shown = told, len(standing)
+        for name, each in new:
+            await self._tell(name, each, policy)
+
+    def _still_told(self, told: dict[str, float]) -> dict[str, float]:
+        present = set(map(short, self._present))
+        seen = {mark: self._now if mark.partition(" ")[0] in present else at for mark, at in told.items()}
+        return {mark: at for mark, at in seen.items() if self._now - at < _REMEMBERED_FOR}
+
+    async def _tell(self, name: str, found: Found, policy: Policy) -> None:
+        workload, top = found.workload, found.workload.top.item
+        log.info("finding", namespace=top.metadata.namespace, workload=workload.top.name, finding=name)
+        await record_event(
+            self._kube, top.api_version, top.kind, top.metadata, "GPUFinding", f"{name}: {found.message}"
+        )
+
+
+def _mark(name: str, found: Found) -> str:
+    return f"{short(found.workload.uid)} {name}"
+
+
+def _finding(name: str, found: Found) -> Finding:
+    meta, kind = found.workload.meta, found.workload.top.item.kind
+    return Finding(meta.namespace, kind, meta.name, name, found.message, format_instant(found.since), found.gpus)
+
+
+def _packed(posted: Posted) -> bytes:
+    while len(packed := compress(posted)) > _MAX_BYTES:
+        if posted.findings:
+            del posted.findings[len(posted.findings) // 2 :]
+        else:
+            del posted.told[: len(posted.told) // 2]
+    return packed

@@ -1,0 +1,121 @@
+"""A workload's peaks would fit a smaller slice or model that the cluster has."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from bailiff.gpus.demand import MIG_SLICES
+from bailiff.gpus.nodes import GpuNode
+from bailiff.gpus.stacks import MIG, NVIDIA_GPU
+from reaper.evidence.devices import activity
+from reaper.findings.scene import Found, Scene
+from reaper.holders import Holder
+from reaper.telemetry.readings import Signal
+from reaper.workloads import Workload
+
+_USABLE = 0.9  # of the memory on the label
+_SMALLER = 0.75  # of the present memory, at most
+_OTHER_MODEL = 0.5  # no label says how fast a model is: take half of what its memory suggests
+_SEEN = 0.005  # below this activity, the samples have missed its work and say nothing of its size
+
+
+class Size(NamedTuple):
+    mib: int
+    share: float  # of a card
+
+
+class Offer(NamedTuple):
+    size: Size
+    name: str
+
+
+class _Peaks(NamedTuple):
+    since: float
+    mib: float = 0
+    load: float = 0
+
+
+class Oversized:
+    def __init__(self) -> None:
+        self._peaks: dict[str, _Peaks] = {}  # by workload UID
+
+    def find(self, scene: Scene) -> Iterator[Found]:
+        before, self._peaks = self._peaks, {}
+        offers, clocks, recently = _offers(scene.nodes), scene.evidence.clocks, scene.working_since
+        if len({offer.size for offer in offers}) < 2:  # nothing is smaller than anything else
+            return
+        for workload in scene.workloads:
+            first = workload.members[0].holder
+            clock = clocks[first.uid]
+            if clock.busy_at < recently or (clock.utilization or 0) > 100 * _SMALLER or not (size := _size_of(first)):
+                continue
+            peaks = _with_this_sweep(before.get(workload.uid) or _Peaks(scene.now), workload, size, scene)
+            # Peaks that fit nothing are forgotten, so the time starts again after them.
+            if peaks and (offer := _smallest_fit(peaks, size, first.demand.devices, offers)):
+                self._peaks[workload.uid] = peaks
+                if scene.now - peaks.since >= scene.policy.findings.after and peaks.load >= _SEEN:
+                    gib, percent = math.ceil(10 * peaks.mib / 1024) / 10, math.ceil(round(100 * peaks.load, 3))
+                    message = (
+                        f"It peaked at {gib:g} GiB: fits {offer.name}, which this cluster has. "
+                        f"Its activity stayed within {percent}% for {scene.long_enough}."
+                    )
+                    yield Found(workload, peaks.since, workload.cards, message)
+
+
+def _offers(nodes: Iterable[GpuNode]) -> list[Offer]:
+    """The smallest first."""
+    offers = set()
+    for node in nodes:
+        for resource, amount in node.resources.items():
+            if not amount or node.sharing != "none":
+                continue
+            if resource == NVIDIA_GPU and node.card.mib and node.model:
+                offers.add((node.card.mib, node.card.unit, node.model))
+            elif size := _slice(resource):
+                offers.add((*size, resource))
+    return [Offer(Size(mib, share), name) for mib, share, name in sorted(offers)]
+
+
+def _slice(resource: str) -> Size | None:
+    profile = MIG.fullmatch(resource)
+    return Size(int(profile[2]) * 1024, int(profile[1]) / MIG_SLICES) if profile else None
+
+
+def _size_of(holder: Holder) -> Size | None:
+    """Of each of its devices."""
+    card, demand = holder.node.card, holder.demand
+    if demand.cards != demand.devices * card.unit:
+        slices = {_slice(name) for container in holder.pod.spec.containers for name in container.resources.limits}
+        return next(filter(None, slices)) if len(slices - {None}) == 1 else None
+    return Size(card.mib, card.unit) if card.mib else None
+
+
+def _with_this_sweep(peaks: _Peaks, workload: Workload, size: Size, scene: Scene) -> _Peaks | None:
+    """Over all of its pods, since they share one request. None if anything is missing."""
+    since, mib, load = peaks
+    for member in workload.members:
+        devices = scene.devices_of(member.holder)
+        if not devices or _size_of(member.holder) != size:
+            return None
+        for device in devices:
+            values = device.reading.values
+            if Signal.MEMORY not in values or device.doubted_at > since:
+                return None
+            video = max(values.get(Signal.ENCODER, 0), values.get(Signal.DECODER, 0)) / 100
+            mib = max(mib, values[Signal.MEMORY])
+            load = max(load, activity(device.reading), values.get(Signal.DRAM, 0), video)
+    return _Peaks(since, mib, load)
+
+
+def _smallest_fit(peaks: _Peaks, present: Size, devices: int, offers: Sequence[Offer]) -> Offer | None:
+    for offer in offers:
+        mib, share = offer.size
+        if mib > _SMALLER * present.mib:
+            return None
+        if share == 1:
+            speed = _OTHER_MODEL * mib / present.mib if present.share == 1 else 0
+        else:
+            speed = share / present.share if devices == 1 else 0  # one job cannot span slices as it does cards
+        if speed and peaks.mib <= _USABLE * mib and peaks.load <= speed:
+            return offer
+    return None
