@@ -12,6 +12,7 @@ COMMANDS = (
     "release",
     "restore",
     "doctor",
+    "report",
     "backtest",
     "dashboard",
     "lift-hold",
