@@ -110,7 +110,7 @@ class Accountant:
             books.head.digest_week = before
             raise
         if notice:
-            log.info("digest", subject=notice[0], text=notice[1])
+            await self._reporter.tell_digest(*notice, policy)
 
 
 def _enter(books: Books, entries: Entries) -> None:

@@ -103,7 +103,7 @@ def pack(sheet: Sheet) -> bytes:
     """Within MAX_BYTES. To get there the smallest rows lose their names, and never their figures."""
     rows, named = sheet.rows, len(sheet.rows)
     while len(packed := compress(_columns(sheet.observed, rows))) > MAX_BYTES:
-        named = named * 3 // 4
+        named = int(0.9 * named * MAX_BYTES / len(packed))
         rows = _folded(sheet.rows, named)
     return packed
 

@@ -23,7 +23,7 @@ from reaper.workloads import Workload
 
 WINS_FOR = DAY
 _MAX_FOLLOWED = 2000
-_LEAVES_NOTHING = ("evict", "delete")
+_LEAVES_NOTHING = ("evict", "delete", "stop")
 
 
 def open_wins(

@@ -74,6 +74,7 @@ class Board:
         await record_event(
             self._kube, top.api_version, top.kind, top.metadata, "GPUFinding", f"{name}: {found.message}"
         )
+        await self._reporter.tell_finding(workload, name, found.message, policy)
 
 
 def _mark(name: str, found: Found) -> str:

@@ -69,6 +69,7 @@ def test_the_charts_alerts_and_dashboard_work_on_the_real_metrics(world, tmp_pat
     def alerts():
         return {series["metric"]["alertname"] for series in prometheus.query("ALERTS")}
 
+    world.policy(accounts={"prices": {"*": 2}})
     try:
         wait_for(
             lambda: alerts() == {"GpuBailiffNotSweeping", "GpuBailiffWebhookDown"}, "the alerts of an empty cluster"
@@ -80,7 +81,8 @@ def test_the_charts_alerts_and_dashboard_work_on_the_real_metrics(world, tmp_pat
         world.gone("idle")
         wait_for(lambda: alerts() == {"GpuBailiffBlind"}, "only the alert on unknown GPUs")
         for panel in json.loads(documents["ConfigMap"]["data"]["gpu-bailiff.json"])["panels"]:
-            wait_for(lambda panel=panel: prometheus.query(panel["targets"][0]["expr"]), panel["title"])
+            for query in (target["expr"].replace("$__range", "1h") for target in panel["targets"]):
+                wait_for(lambda query=query: prometheus.query(query), panel["title"])
         for rule in rules["groups"][0]["rules"]:
             for metric in re.findall(r"gpu_bailiff_\w+", rule["expr"]):
                 assert prometheus.query(metric), metric

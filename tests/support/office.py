@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import sys
 from datetime import date
 from types import SimpleNamespace
+from unittest import mock
 
 import msgspec
 
@@ -18,7 +20,9 @@ from bailiffctl.sandbox.gpus import SimulatedNode
 from reaper.accounts.bookkeeper import Bookkeeper, Sweep
 from reaper.accounts.statement import By, draw_up
 from reaper.accounts.store import StoredLedger
+from reaper.evidence.attribution import NodeEvidence
 from reaper.evidence.clock import Clock
+from reaper.evidence.devices import Device
 from reaper.evidence.ledger import Ledger
 from reaper.findings.finding import posted_in
 from reaper.holders import holder_of
@@ -26,6 +30,7 @@ from reaper.lifecycle.state import Verdict
 from reaper.owners.chain import pod_link
 from reaper.reasons import Reason
 from reaper.state import Reclaim, StateStore
+from reaper.telemetry.readings import Reading
 from reaper.workloads import group
 
 MONDAY = 1_799_020_800.0  # 2027-01-04, 00:00 UTC
@@ -74,16 +79,25 @@ def ledger_path(suffix):
 class Office:
     def __init__(self, policy="{}", now=MONDAY):
         self.now, self.kube, self.evidence, self.store = now, Drawer(), Ledger(), StateStore(None)
-        self.workloads, self.verdicts, self.told = {}, {}, []
+        self.workloads, self.verdicts, self.told, self._reclaims = {}, {}, [], []
         self.inventory = SimpleNamespace(nodes={}, namespaces=SimpleNamespace(items={}), policy=SimpleNamespace())
-        self._loop = asyncio.new_event_loop()
+        self._loop, self._bugs = asyncio.new_event_loop(), []
         self.set_policy(policy)
 
     def __enter__(self):
+        # The stage only logs a bug, so that no sweep fails with it.
+        self._log = mock.patch("reaper.accounts.bookkeeper.log", **{"exception.side_effect": self._note_bug})
+        self._log.start()
         return self.new_leader()
 
     def __exit__(self, *_):
         self._loop.close()
+        self._log.stop()
+        if self._bugs:
+            raise self._bugs[0]
+
+    def _note_bug(self, _):
+        self._bugs.append(sys.exception())
 
     def set_policy(self, text):
         self.policy = self.inventory.policy.current = parse_policy(text)
@@ -126,17 +140,31 @@ class Office:
         del self.workloads[name], self.verdicts[name], self.evidence.clocks[name]
         return self
 
-    def reclaim(self, name, verb="evict", outcome="freed"):
-        """Takes one sweep, in which the workload still holds its GPUs."""
+    def reclaim(self, name, verb="evict", outcome="freed", sweep=True):
+        """It is made in the next sweep, in which the workload still holds its GPUs."""
         workload, at = self.workloads[name], self.now + 1
         self.store.add(entry := Reclaim(at, workload.meta.namespace, "Pod", name, name, verb, workload.cards, at, name))
-        self.sweep()
-        self.store.settle(entry, outcome)
-        return self.remove(name) if outcome == "freed" else self
+        self._reclaims.append((entry, outcome))
+        return self.sweep() if sweep else self
+
+    def use_one_card(self, name):
+        """If it is busy, the readings of the next sweep show its other cards idle."""
+        if name in self.workloads and (clock := self.evidence.clocks[name]).reason is Reason.BUSY:
+            holder, at = self.workloads[name].members[0].holder, self.now + self.policy.telemetry.interval
+            readings = [Reading("", f"{name}/{index}", at, {}) for index in range(holder.demand.devices)]
+            devices = [Device(readings[0], Reason.BUSY), *(Device(r, Reason.IDLE, idle_at=at) for r in readings[1:])]
+            clock.own = frozenset(reading.device for reading in readings)
+            self.evidence.nodes[holder.pod.spec.node_name] = NodeEvidence(devices, clock.own)
 
     def sweep(self, keeper=None):
         self.now += self.policy.telemetry.interval
-        return self.account(Sweep(self.now, self.policy, list(self.workloads.values()), dict(self.verdicts)), keeper)
+        self.account(Sweep(self.now, self.policy, list(self.workloads.values()), dict(self.verdicts)), keeper)
+        while self._reclaims:
+            entry, outcome = self._reclaims.pop()
+            self.store.settle(entry, outcome)
+            if outcome == "freed":
+                self.remove(entry.name)
+        return self
 
     def account(self, sweep, keeper=None):
         async def stage():

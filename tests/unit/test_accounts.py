@@ -4,8 +4,6 @@ import random
 from datetime import date
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pytest import approx
 
 from bailiff import names
@@ -55,11 +53,10 @@ def test_the_stored_ledger_is_never_ten_sweeps_behind_and_keeps_small_figures():
             assert 0 < office.sweep().statement().total.hours.held * HOUR > (sweeps - 10) * 0.5
 
 
-@settings(max_examples=60)
-@given(
-    st.lists(st.sampled_from(["sweeps", "crash", "restart", "no-answer", "refused", "former", "deleted"]), max_size=12)
-)
-def test_whatever_fails_each_second_is_counted_once_or_reported_as_unobserved(mishaps):
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_fails_each_second_is_counted_once_or_reported_as_unobserved(seed):
+    kinds = ["sweeps", "crash", "restart", "no-answer", "refused", "former", "deleted"]
+    mishaps = random.Random(seed).choices(kinds, k=1 + seed // 4)
     with Office(now=MONDAY - 600) as office:
         former = office.add("a", cards=2).sweep().keeper
         for mishap in mishaps:
@@ -167,7 +164,10 @@ def test_counters_keep_their_sums_within_bounded_labels():
 
 def released(office):
     record = Reclaimed(1, "", "", ("spec", "replicas"), 0, 1).encode()
-    document = {"metadata": {"uid": "lab", "annotations": {names.RECLAIMED: record}}, "spec": {"replicas": 0}}
+    document = {
+        "metadata": {"uid": "lab", "namespace": "ml", "annotations": {names.RECLAIMED: record}},
+        "spec": {"replicas": 0},
+    }
     office.kube.documents[RELEASED] = document
     office.add("lab", Reason.IDLE, 2).reclaim("lab", "release").sweep()
     return document

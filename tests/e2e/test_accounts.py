@@ -1,0 +1,99 @@
+import csv
+import io
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from pytest import approx
+
+from bailiff import names
+from bailiff.kube.client import ApiError
+from bailiff.kube.resources import CONFIGMAPS
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.api import Api
+from bailiffctl.sandbox.gpus import ACTIVITY
+from bailiffctl.sandbox.processes import wait_for
+
+
+@pytest.fixture(autouse=True)
+def no_ledger(sandbox):
+    for configmap in sandbox.api.list(CONFIGMAPS, names.NAMESPACE):
+        if (name := configmap["metadata"]["name"]).startswith(names.LEDGER_CONFIGMAPS):
+            sandbox.api.delete(manifests.plain("ConfigMap", name, names.NAMESPACE))
+
+
+def report(world, *arguments):
+    result = world.cli("report", "-o", "json", *arguments)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_the_report_adds_up_across_a_reclaim_a_restart_and_a_new_day(world):
+    assert "no ledger yet" in world.cli("report").stderr
+    settings = {"accounts": {"teamLabel": "app", "prices": {"A100": 2}}, "findings": {"after": "2s"}}
+    world.policy(timeZone="Pacific/Kiritimati", **settings)
+    node = world.node(cards=6)
+    world.node("sliced", cards=1, instances=7)
+    world.pod("train", {"nvidia.com/gpu": 2}, node=node.name, annotations={ACTIVITY: "busy"})
+    world.pod("small", node=node.name, annotations={ACTIVITY: "faint"})
+    lab = world.workload("Deployment", "lab")
+    for app in ("train", "small", "lab"):
+        world.running(app)
+    began, reaper = time.time(), world.reaper()
+    world.gone("lab")
+    assert "fits nvidia.com/mig-1g.10gb" in world.event("small", "GPUFinding")["message"]
+    wait_for(lambda: reaper.metric("gpu_bailiff_won_gpu_seconds_total"), "hours won")
+    world.policy(timeZone="Pacific/Pago_Pago", **settings)  # 25 hours behind, so always another date
+    wait_for(lambda: world.api.http.get(CONFIGMAPS.path(names.NAMESPACE, "gpu-bailiff-ledger-00")).is_success, "a page")
+    counted = reaper.metric("gpu_bailiff_held_gpu_seconds_total", team="train")
+    reaper.stop()
+
+    reaper = world.reaper()
+    wait_for(lambda: reaper.metric("gpu_bailiff_findings", finding="Oversized"), "the finding again")
+    world.api.patch(lab, {"spec": {"replicas": 1, "template": {"spec": {"nodeSelector": {"fits": "nowhere"}}}}})
+    wait_for(lambda: reaper.metric("gpu_bailiff_regrets_total"), "the restore to be noticed, though no pod runs")
+    [finding] = wait_for(lambda: report(world)["findings"], "the stored finding")
+    assert (finding["kind"], finding["name"], finding["finding"]) == ("Pod", "small", "Oversized")
+    counted += reaper.metric("gpu_bailiff_held_gpu_seconds_total", team="train")
+    reaper.stop()
+    passed = time.time() - began
+
+    whole = report(world, "--by", "team")
+    rows, total = {row["name"]: row for row in whole["rows"]}, whole["total"]
+    assert rows["train"]["hours"]["held"] == approx(2 * whole["observedHours"], rel=1e-3)
+    assert counted - 0.01 <= 3600 * rows["train"]["hours"]["held"] <= 2 * passed
+    assert whole["unobservedHours"] > 0
+    assert total["hours"]["held"] == approx(sum(total["hours"][s] for s in ("busy", "idle", "starting", "unknown")))
+    assert total["cost"]["held"] == approx(2 * total["hours"]["held"], rel=1e-5)
+    assert (rows["lab"]["reclaims"], rows["lab"]["regrets"], rows["lab"]["hours"]["won"] > 0) == (1, 1, True)
+    assert len(world.events("small", "GPUFinding")) == 1
+
+    [row] = csv.DictReader(io.StringIO(world.cli("report", "-o", "csv").stdout))
+    assert (row["namespace"], float(row["held"])) == (world.namespace, approx(total["hours"]["held"]))
+    print(table := world.cli("report", "--by", "model").stdout)
+    assert "NVIDIA-A100" in table and "1 reclaim won" in table
+    assert world.namespace in world.cli("report", "-o", "html").stdout
+    assert report(world, "--month", f"{datetime.now(UTC).year - 2}-01")["rows"] == []
+    assert "2027-01" in world.cli("report", "--month", "2027-13").stderr
+
+    viewer = world.user("view")
+    assert "ask for the Role gpu-bailiff-report" in world.cli("report", kubeconfig=viewer).stderr
+    binding = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "roleRef": {"kind": "Role", "name": "gpu-bailiff-report"},
+        "subjects": [{"kind": "ServiceAccount", "name": "view", "namespace": world.namespace}],
+    }
+    world.create(manifests.plain("RoleBinding", world.namespace, names.NAMESPACE) | binding)
+    wait_for(lambda: "HELD USD" in world.cli("report", kubeconfig=viewer).stdout, "the Role to be enough")
+
+
+def test_the_ledgers_rights_reach_no_other_configmap(world):
+    plane = world.sandbox.plane
+    reaper = Api(plane.server, plane.ca_file, plane.token_for(names.NAMESPACE, names.REAPER))
+    page = reaper.create(manifests.plain("ConfigMap", f"{names.LEDGER_CONFIGMAPS}95", names.NAMESPACE))
+    assert reaper.patch(page, {"data": {"version": "1"}})["data"] == {"version": "1"}
+    with pytest.raises(ApiError, match="cannot patch"):
+        reaper.patch(manifests.policy(""), {"data": None})
+    with pytest.raises(ApiError, match="cannot delete"):
+        reaper.delete(manifests.policy(""))
