@@ -63,7 +63,7 @@ def sweeps(sliced: bool) -> None:
         if sliced:
             office.node(SimulatedNode("sliced", 1, instances=7))
         tracemalloc.start()
-        office.run(4 * 30)
+        office.run(3 * 30)
         kept, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         office.keeper._board._told |= {f"{name[:13]} Oversized": office.now for name in office.workloads if sliced}

@@ -69,4 +69,4 @@ def _columns(statement: Statement, days: int, step: int) -> list[Column]:
 def _round_up(value: float) -> float:
     """To a figure whose half is round too."""
     unit = 10.0 ** math.floor(math.log10(value or 1))
-    return next(unit * factor for factor in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if unit * factor >= value)
+    return next(unit * factor for factor in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10) if unit * factor >= value)

@@ -44,7 +44,8 @@ async def read_statement(
         if (ledger := await StoredLedger.read(kube)) is None:
             raise NoLedger("there is no ledger yet: the reaper writes it after its first sweep")
         zone = ledger.head.time_zone
-        first, last = day_at(max(0, now - since), zone), day_at(max(now, ledger.head.through), zone)
+        # After a change of time zone, some hours can be dated tomorrow.
+        first, last = day_at(max(0, now - since), zone), day_at(now + 2 * DAY, zone)
         if month:
             first, last = month.replace(day=1), month.replace(day=calendar.monthrange(month.year, month.month)[1])
         statement = await draw_up(ledger, first, last, by, policy.accounts, now)

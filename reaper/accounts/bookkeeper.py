@@ -27,6 +27,7 @@ from reaper.workloads import Workload
 
 log = structlog.get_logger()
 
+_RELABEL_SWEEPS = 10
 _PATIENCE = 3.0  # for the first read, and for the last write
 
 
@@ -45,6 +46,8 @@ class Bookkeeper:
         self._accountant, self._finder, self._board = Accountant(kube, reporter), Finder(), Board(kube, reporter)
         self._errand: asyncio.Task[None] | None = None
         self._swept_at = 0.0
+        self._payers: Payers | None = None
+        self._payers_period: object = None
         self._faults: dict[str, str] = {}
 
     async def take_over(self, leader: str, now: float) -> None:
@@ -53,7 +56,7 @@ class Bookkeeper:
         await self.settle(_PATIENCE)
 
     async def account(self, sweep: Sweep) -> None:
-        now, policy, inventory = sweep.now, sweep.policy, self._inventory
+        now, policy = sweep.now, sweep.policy
         gap, self._swept_at = max(0, now - self._swept_at), now
         elapsed = min(gap, freshness(policy.telemetry))
         reasons = (verdict.reason for verdict in sweep.verdicts.values())
@@ -62,14 +65,21 @@ class Bookkeeper:
 
         # A reservation pod only stands in for the fractions on its card, which are counted themselves.
         workloads = [workload for workload in sweep.workloads if workload.meta.namespace not in RESERVATION_NAMESPACES]
-        nodes = [gpus for _, gpus in inventory.nodes.values()]
+        nodes = [gpus for _, gpus in self._inventory.nodes.values()]
         scene = Scene(now, policy, workloads, sweep.verdicts, self._evidence, nodes)
         found = self._finder.find(scene, after_a_gap=gap > elapsed)
-        payers = Payers(policy.accounts.team_label, inventory.namespaces.items, self._evidence)
+        payers = self._payers_for(policy, now)
         self._accountant.count(scene, now - elapsed, payers, unused_cards(found), self._store.state.reclaims)
         self._board.pin(found, sweep.verdicts.keys(), now)
         if self._errand is None or self._errand.done():
             self._errand = asyncio.create_task(self._catch_up(policy, now))
+
+    def _payers_for(self, policy: Policy, now: float) -> Payers:
+        period = (policy.accounts.team_label, now // (_RELABEL_SWEEPS * policy.telemetry.interval))
+        if self._payers is None or period != self._payers_period:
+            self._payers = Payers(policy.accounts.team_label, self._inventory.namespaces.items, self._evidence)
+            self._payers_period = period
+        return self._payers
 
     async def settle(self, patience: float | None = None) -> None:
         """Waits for the calls that are under way."""

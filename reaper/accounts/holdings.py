@@ -7,6 +7,7 @@ from bailiff import names
 from bailiff.kube.objects import Object
 from reaper.accounts.sheet import NO_TEAM, UNKNOWN, Entries, Figure, Payer
 from reaper.evidence.ledger import Ledger
+from reaper.holders import Holder
 from reaper.owners.chain import Chain
 from reaper.reasons import Reason, state_of
 from reaper.workloads import Member, Workload
@@ -23,12 +24,22 @@ def _owner_of(chain: Chain) -> str:
 
 
 class Payers:
-    """Says to whom a holder's hours go."""
+    """Says to whom a holder's hours go. It remembers, so a namespace's new label shows only in the next one."""
 
     def __init__(self, team_label: str | None, namespaces: Mapping[tuple[str, str], Object], evidence: Ledger) -> None:
         self._label, self._namespaces, self._evidence = team_label, namespaces, evidence
+        self._known: dict[str, tuple[Holder, Payer]] = {}  # by pod UID
 
     def of(self, member: Member) -> Payer:
+        holder = member.holder
+        if (known := self._known.get(holder.pod.metadata.uid)) and known[0] is holder:
+            return known[1]
+        payer = self._look_up(member)
+        if payer.model != UNKNOWN:
+            self._known[holder.pod.metadata.uid] = (holder, payer)
+        return payer
+
+    def _look_up(self, member: Member) -> Payer:
         holder = member.holder
         meta = holder.pod.metadata
         team = meta.labels.get(self._label) if self._label else None

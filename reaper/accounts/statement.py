@@ -101,7 +101,8 @@ async def draw_up(ledger: StoredLedger, first: date, last: date, by: By, setting
     end = min(start_of(last + timedelta(1), zone), head.through if now <= head.through + head.valid_for else now)
     start = max(start_of(first, zone), ledger.began)
     if start < end:
-        first, last = day_at(start, zone), min(last, day_at(end, zone))
+        dated = [day_at(start, zone), min(last, day_at(end, zone)), *map(date.fromisoformat, days)]
+        first, last = min(dated), max(dated)
     else:
         start = end
     rows = [_line(name, figures, prices) for name, figures in groups.items()]

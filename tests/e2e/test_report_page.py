@@ -69,7 +69,12 @@ def month():
     with Office(POLICY) as office:
         simulate(office, 28, enforcing_from=14)
         last = office.close().statement(By.NAMESPACE, last=date(2027, 1, 31))
-    places = {"wide": "vision/detector", "hung": "robotics/policy-rl", "faint": "speech/asr", "loads": "notebooks/etl"}
+    places = {
+        "wide": "vision/detector",
+        "hung": "robotics/policy-rl",
+        "faint": "speech/asr",
+        "loads": "notebooks/loads",
+    }
     renamed = [replace(f, **dict(zip(("namespace", "name"), places[f.name].split("/"), strict=True))) for f in findings]
     return replace(last, findings=renamed)
 
