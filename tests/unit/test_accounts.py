@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import random
 from datetime import date
 
@@ -140,6 +141,13 @@ def test_a_newer_ledger_is_left_alone(restart):
         office.kube.documents[ledger_path("head")] = newer
         (office.new_leader() if restart else office).run(HOUR).close()
         assert office.kube.documents[ledger_path("head")] is newer
+
+
+def test_a_ledger_of_version_1_opens_and_goes_on():
+    with Office(HOURLY, MONDAY + 30 * HOUR) as office:
+        office.kube.documents = json.loads((ROOT / "tests/samples/version-1/ledger.json").read_text())
+        total = office.new_leader().add("a", cards=2).run(HOUR).total()
+        assert (total.hours, total.reclaims) == (Amounts(83, 62, 21, 0, 0, 0, 9), 1)
 
 
 def test_a_flood_of_names_costs_the_smallest_rows_their_names_and_nobody_any_hours():
