@@ -9,6 +9,7 @@ from reaper.accounts.sheet import NO_TEAM, UNKNOWN, Entries, Figure, Payer
 from reaper.evidence.ledger import Ledger
 from reaper.holders import Holder
 from reaper.owners.chain import Chain
+from reaper.people.contacts import submitter_of
 from reaper.reasons import Reason, state_of
 from reaper.workloads import Member, Workload
 
@@ -17,10 +18,9 @@ _STATE = {reason: Figure[state_of(reason).upper()] for reason in Reason}
 
 
 def _owner_of(chain: Chain) -> str:
-    pod = chain[0].item.metadata
+    """Nobody writes to a machine's account, but its hours are worth telling apart."""
     stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
-    named = pod.annotations.get("hub.jupyter.org/username") or pod.labels.get("userName")
-    return named or next(filter(None, stamps), UNKNOWN)
+    return submitter_of(chain) or next(filter(None, stamps), UNKNOWN)
 
 
 class Payers:

@@ -4,7 +4,9 @@ import json
 import time
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
+from aiohttp import web
 from pytest import approx
 
 from bailiff import names
@@ -14,6 +16,8 @@ from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import Api
 from bailiffctl.sandbox.gpus import ACTIVITY
 from bailiffctl.sandbox.processes import wait_for
+from tests.support.office import DAY, HOUR, Office
+from tests.support.servers import http_server
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +90,33 @@ def test_the_report_adds_up_across_a_reclaim_a_restart_and_a_new_day(world):
     }
     world.create(manifests.plain("RoleBinding", world.namespace, names.NAMESPACE) | binding)
     wait_for(lambda: "HELD USD" in world.cli("report", kubeconfig=viewer).stdout, "the Role to be enough")
+
+
+def test_a_receiver_gets_the_digest_and_each_finding_once_across_a_restart(world):
+    with Office("telemetry: {interval: 1h, maxGap: 6h}", time.time() - 7 * DAY - 2 * HOUR) as office:
+        office.add("old", cards=3).run(2 * HOUR).close()
+    for path, document in office.kube.documents.items():
+        name, content = path.rpartition("/")[2], {key: document[key] for key in ("data", "binaryData")}
+        world.api.create(manifests.plain("ConfigMap", name, names.NAMESPACE) | msgspec.to_builtins(content))
+    received = []
+
+    async def receiver(request):
+        received.append(await request.json())
+        return web.Response()
+
+    with http_server(world.sandbox, receiver) as address:
+        world.secret(chat=f"http://{address}/")
+        world.policy(findings={"after": "1s"}, notify=[{"urlKey": "chat", "events": ["finding", "digest"]}])
+        world.node("sliced", cards=1, instances=7)
+        world.pod("small", node=world.node().name, activity="faint")
+        for _ in range(2):
+            reaper = world.reaper()
+            wait_for(lambda reaper=reaper: reaper.metric("gpu_bailiff_findings"), "the finding")
+            wait_for(lambda: len(received) >= 2, "both notices")
+            world.sweeps(3)
+            reaper.stop()
+    assert sorted(notice["event"] for notice in received) == ["digest", "finding"]
+    assert "GPU-hours were held" in str(received) and "fits nvidia.com/mig-1g.10gb" in str(received)
 
 
 def test_the_ledgers_rights_reach_no_other_configmap(world):
