@@ -233,6 +233,7 @@ def test_observe_mode_says_what_enforcing_would_have_won_and_regretted():
         trial = total.if_enforced
         assert (trial.reclaims, trial.regrets, trial.hours, trial.cost) == (2, 1, 48 + 6, 162)
         assert (total.reclaims, total.hours.won) == (0, 0)
+        assert "2 reclaims and won 54.0 GPU-hours, worth 162 USD. 1 would have" in as_page(office.statement())
 
 
 def test_the_digest_goes_once_a_week_across_restarts():
