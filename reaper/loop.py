@@ -44,6 +44,7 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
             if not inventory.in_sync or not lease.held:
                 metrics.GPUS.clear()
                 metrics.WORKLOADS.clear()
+                metrics.FINDINGS.clear()
                 await asyncio.sleep(0.2)
                 continue
             if sweeper and sweeper.clock_jumped:

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator
 from bailiff.kube.client import Kube
 from bailiff.text import counted
 from bailiff.times import format_instant
+from bailiffctl.accounts.read import read_findings
 from bailiffctl.doctor import Result, some_of
 from bailiffctl.fleet import Fleet
 from bailiffctl.report import build_report
+from reaper.findings.never_reclaimed import NEVER_RECLAIMED
 from reaper.lifecycle.history import EVERYWHERE
 from reaper.reasons import Reason
 
@@ -27,7 +29,7 @@ async def check_signs(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator
     for source in fleet.summary.signs if fleet.summary else ():
         if not source.present:
             remedy = "Work that only this would show reads as idle. Install or enable it, or allow longer timeouts."
-            yield Result("signs", "warn", f"{source.name} is not there, so it is ignored.", remedy)
+            yield Result("signs", "ok", f"{source.name} is not there, so it is ignored.", remedy)
         elif source.fault:
             remedy = "Until it answers, the idle workloads that it covers are kept, up to hardTimeout."
             yield Result("signs", "warn", f"{source.name} fails: {source.fault}.", remedy)
@@ -52,5 +54,10 @@ async def check_holds(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator
     for reason, pods in held.items():
         message = f"{reason} keeps {counted(len(pods), 'idle holder')}: {some_of(pods)}."
         results.append(Result("holds", "warn", message, _HOLDS[reason], tuple(pods)))
+    for found in await read_findings(kube):
+        if found.finding == NEVER_RECLAIMED:
+            name = f"{found.namespace}/{found.kind.lower()}/{found.name}"
+            message = f"{name} is never reclaimed. {found.message}"
+            results.append(Result("holds", "warn", message, "Ask its owner, or exempt it.", (name,)))
     for result in results or [Result("holds", "ok", "Nothing is holding reclaims back.")]:
         yield result

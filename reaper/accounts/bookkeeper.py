@@ -43,7 +43,8 @@ class Bookkeeper:
         self, kube: Kube, inventory: Inventory, evidence: Ledger, store: StateStore, reporter: Reporter
     ) -> None:
         self._inventory, self._evidence, self._store = inventory, evidence, store
-        self._accountant, self._finder, self._board = Accountant(kube, reporter), Finder(), Board(kube, reporter)
+        self._accountant, self._finder = Accountant(kube, reporter), Finder()
+        self._board = Board(kube, reporter, self._finder.never_reclaimed)
         self._errand: asyncio.Task[None] | None = None
         self._swept_at = 0.0
         self._payers: Payers | None = None

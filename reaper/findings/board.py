@@ -1,6 +1,7 @@
 """Stores the findings that stand, for the commands, and tells each workload of each once."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Collection
 
 import structlog
@@ -13,6 +14,7 @@ from reaper.accounts.sheet import compress
 from reaper.accounts.shelf import Shelf, Superseded, TooNew
 from reaper.findings.finder import Standing
 from reaper.findings.finding import FINDINGS, Finding, Posted, posted_in
+from reaper.findings.never_reclaimed import NeverReclaimed
 from reaper.findings.scene import Found
 from reaper.reporter import Reporter
 from reaper.state import short
@@ -26,7 +28,8 @@ _REMEMBERED_FOR = HOUR  # after the workload last held GPUs: a rollout leaves it
 
 
 class Board:
-    def __init__(self, kube: Kube, reporter: Reporter) -> None:
+    def __init__(self, kube: Kube, reporter: Reporter, hoarding: NeverReclaimed) -> None:
+        self._hoarding, self._recalled = hoarding, False
         self._kube, self._reporter, self._shelf = kube, reporter, Shelf(kube, FINDINGS)
         self._standing: Standing = {}
         self._present: Collection[str] = ()
@@ -45,14 +48,18 @@ class Board:
         if self._told is None:
             posted = posted_in(await self._shelf.load())
             self._told, self._shown = dict.fromkeys(posted.told, self._now), len(posted.findings)
+            if not self._recalled and self._now <= posted.at + posted.valid_for:
+                self._hoarding.recall(posted.unworked)
+            self._recalled = True
+        unworked = {key: int(seconds) for key, seconds in self._hoarding.unworked.items()}
         standing = [(name, each) for name, found in self._standing.items() for each in found]
         new = [(name, each) for name, each in standing if _mark(name, each) not in self._told][:_TOLD_AT_ONCE]
-        if not new and (self._sweeps < every_sweeps or not (standing or self._shown)):
+        if not new and (self._sweeps < every_sweeps or not (standing or self._shown or unworked)):
             return
         self._sweeps = 0
         told = self._still_told(self._told) | {_mark(name, each): self._now for name, each in new}
         largest = sorted(standing, key=lambda pair: -pair[1].gpus)[:MAX_STORED]
-        posted = Posted(self._now, valid_for, [_finding(name, each) for name, each in largest], list(told))
+        posted = Posted(self._now, valid_for, [_finding(name, each) for name, each in largest], list(told), unworked)
         try:
             # Stored before it is told, so that no other leader tells it too.
             await self._shelf.save({FINDINGS: await asyncio.to_thread(_packed, posted)})
@@ -90,6 +97,8 @@ def _packed(posted: Posted) -> bytes:
     while len(packed := compress(posted)) > _MAX_BYTES:
         if posted.findings:
             del posted.findings[len(posted.findings) // 2 :]
+        elif posted.unworked:
+            posted.unworked = dict(Counter(posted.unworked).most_common(len(posted.unworked) // 2))
         else:
             del posted.told[: len(posted.told) // 2]
     return packed

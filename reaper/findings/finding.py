@@ -24,6 +24,7 @@ class Posted(Struct, rename="camel"):
     valid_for: float = 0
     findings: list[Finding] = []
     told: list[str] = []  # each a short workload UID and the name of a finding
+    unworked: dict[str, int] = {}  # what NeverReclaimed has counted so far
 
 
 def posted_in(files: Mapping[str, bytes] | None) -> Posted:

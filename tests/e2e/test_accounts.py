@@ -20,13 +20,6 @@ from tests.support.office import DAY, HOUR, Office
 from tests.support.servers import http_server
 
 
-@pytest.fixture(autouse=True)
-def no_ledger(sandbox):
-    for configmap in sandbox.api.list(CONFIGMAPS, names.NAMESPACE):
-        if (name := configmap["metadata"]["name"]).startswith(names.LEDGER_CONFIGMAPS):
-            sandbox.api.delete(manifests.plain("ConfigMap", name, names.NAMESPACE))
-
-
 def report(world, *arguments):
     result = world.cli("report", "-o", "json", *arguments)
     assert result.returncode == 0, result.stderr

@@ -198,5 +198,7 @@ def test_leaders_killed_amid_a_group_and_a_restore_do_each_once_and_mail_each_on
         assert world.field(lender, *REPLICAS) == 0
         assert 1 <= len(inbox.to("gang@example.com")) <= 2  # the rest of the group was a reclaim of its own
         assert len(inbox.to("lender@example.com")) == 1
-        (row,) = [r for r in json.loads(world.cli("report", "-o", "json").stdout)["rows"] if r["name"] == world.namespace]
+        (row,) = [
+            r for r in json.loads(world.cli("report", "-o", "json").stdout)["rows"] if r["name"] == world.namespace
+        ]
         assert 0 < row["hours"]["held"] <= 3 * (time.time() - started) / 3600

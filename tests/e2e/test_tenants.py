@@ -1,11 +1,14 @@
 """What one namespace does must not decide what happens to another."""
 
 import json
+import re
 import time
 from contextlib import ExitStack
 
 from bailiff import names
-from bailiffctl.sandbox.kubelets import STOPS
+from bailiff.times import format_instant
+from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox.kubelets import STARTS, STOPS
 from bailiffctl.sandbox.processes import wait_for
 from tests.support.proxy import proxied
 from tests.support.world import World
@@ -49,6 +52,62 @@ def test_one_tenants_finished_jobs_and_spent_budget_hold_back_nobody_else(sandbo
         assert (time.time() > since + 30, len(tenant.pods("job"))) == (True, 6)
         events = ("kubectl", "get", "events", "-n", names.NAMESPACE, "--field-selector=reason=MassIdleHold")
         assert "It has lasted maxTimeout" in sandbox.plane.tool(*events).stdout
+
+
+def test_there_is_no_quiet_way_to_keep_idle_gpus(world):
+    world.policy(idle={"timeout": "6s", "maxTimeout": "20s"}, exempt={"labels": {"app": "exempt"}})
+    node = world.node(cards=16).name
+    extended = world.workload("Deployment", "extended", node=node)
+    world.workload("Deployment", "churned", {"replicas": 4}, node=node)
+    initialising = world.pod("initialising", node=node, annotations={STARTS: "false"})
+    world.api.patch(
+        initialising, {"status": {"initContainerStatuses": [{"name": "i", "state": {"running": {}}}]}}, "status"
+    )
+    world.workload("Deployment", "unstarted", node=node, annotations={STARTS: "false"})
+    world.pod("owned", node=node, owner=world.create(manifests.plain("ConfigMap", "c", world.namespace)))
+    world.pod("guarded", node=node)
+    budget = {"selector": {"matchLabels": {"app": "guarded"}}, "minAvailable": 1}
+    world.create(
+        manifests.plain("PodDisruptionBudget", "b", world.namespace, spec=budget) | {"apiVersion": "policy/v1"}
+    )
+    world.workload("Deployment", "bloated", node=node, metadata={"annotations": {"x": "x" * (256 * 1024 - 150)}})
+    restored = world.workload("Deployment", "restored", node=node)
+    world.pod("exempt", node=node)
+    world.pod("busy", node=node, activity="busy")
+    world.pod("unseen", node=world.node("down", scenario="down").name)
+    reaper, churned_at = world.reaper(), 0
+
+    def hoard():
+        nonlocal churned_at
+        world.annotate(extended, names.KEEP_UNTIL, format_instant(time.time() + 19))
+        world.api.patch(restored, {"spec": {"replicas": 1}}, fieldManager="a-script")
+        if time.time() > churned_at + 2:
+            churned_at = time.time()
+            world.api.delete(world.pods("churned")[0])
+        return reaper.metric("gpu_bailiff_findings", finding="NeverReclaimed") >= 8
+
+    wait_for(hoard, "eight findings", 120)
+    causes = {
+        "extended": "keep-until",
+        "churned": "",  # which of two it names depends on the moment
+        "initialising": "main containers have not started",
+        "unstarted": "have not started",
+        "c": "UnsupportedOwner",
+        "guarded": "DisruptionBudget",
+        "bloated": "Refused",
+        "restored": "",
+    }
+    for name, cause in causes.items():
+        assert re.match(
+            f"NeverReclaimed: .* no work for over 20s: .*{cause}", world.event(name, "GPUFinding")["message"]
+        )
+    assert [name for name in ("exempt", "busy", "unseen") if world.events(name, "GPUFinding")] == []
+    assert "pod/guarded is never reclaimed" in holds(world)
+
+    reaper.stop()
+    successor = world.reaper()
+    wait_for(lambda: successor.metric("gpu_bailiff_findings", finding="NeverReclaimed"), "the count to carry over")
+    assert successor.metric("gpu_bailiff_observed_seconds_total") < 20
 
 
 def test_a_pod_that_takes_a_year_to_go_is_not_freed(world):

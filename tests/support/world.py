@@ -8,7 +8,7 @@ import msgspec
 
 from bailiff import names
 from bailiff.kube.objects import Pod, dig
-from bailiff.kube.resources import EVENTS, PODS
+from bailiff.kube.resources import CONFIGMAPS, EVENTS, PODS
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.cpu import CADVISOR_PORT
@@ -47,6 +47,9 @@ class World:
             print(reaper.log.read_text()[-6000:])  # shown when a test fails
         for manifest in (*reversed(self._made), STATE, LEASE, self._namespace):
             self.api.delete(manifest)
+        for configmap in self.api.list(CONFIGMAPS, names.NAMESPACE):
+            if configmap["metadata"]["name"].startswith((names.LEDGER_CONFIGMAPS, names.NOTICES_CONFIGMAP)):
+                self.api.delete(configmap)
         self.api.request("DELETE", PODS.path(self.namespace), gracePeriodSeconds="0")
         for node in self.nodes:
             self.sandbox.remove_node(node)

@@ -1,0 +1,93 @@
+"""A workload that has held GPUs for maxTimeout without work. There is always a way to do that; it must not be quiet."""
+
+from collections.abc import Iterator, Mapping
+from zlib import crc32
+
+from bailiff.text import counted
+from bailiff.times import format_duration
+from reaper.evidence.clock import freshness
+from reaper.findings.scene import Found, Scene
+from reaper.lifecycle.state import Verdict
+from reaper.reasons import Reason
+from reaper.workloads import Member, Workload
+
+NEVER_RECLAIMED = "NeverReclaimed"
+_WITHOUT_WORK = (Reason.IDLE, Reason.STARTING, Reason.NEVER_STARTED)
+_ON_ITS_WAY = (Reason.IDLE, Reason.WARNED, Reason.WOULD_WARN, Reason.RECLAIMED)
+MAX_FOLLOWED = 20_000
+
+
+class NeverReclaimed:
+    """Follows a workload by its name, and so across its pods, extensions and restores. Gaps earn nothing."""
+
+    def __init__(self) -> None:
+        self.unworked: dict[str, float] = {}  # seconds, by `_key`
+        self._seen_at: dict[str, float] = {}  # when each was last known to hold GPUs without work
+        self._swept_at: float | None = None
+
+    def recall(self, unworked: Mapping[str, float]) -> None:
+        """From the previous leader. It is for the first sweeps, in which work would still start the count again."""
+        self.unworked = dict(unworked)
+        self._seen_at = dict.fromkeys(unworked, self._swept_at or 0)
+
+    def find(self, scene: Scene) -> Iterator[Found]:
+        now, settings = scene.now, scene.policy.telemetry
+        before, self._swept_at = self._swept_at or now, now
+        elapsed = now - before if now - before <= freshness(settings) else 0
+        for workload in scene.workloads:
+            verdict, key = scene.verdicts[workload.uid], _key(workload)
+            if any(_worked(member, scene, before) for member in workload.members) or _is_exempt(workload):
+                self.unworked.pop(key, None)
+            elif not all(_is_seen(member, scene) for member in workload.members):
+                if now - self._seen_at.get(key, now) > settings.max_gap:
+                    self.unworked.pop(key, None)
+            else:
+                seconds = self.unworked[key] = self.unworked.get(key, 0) + elapsed
+                self._seen_at[key] = now
+                limit = max(member.idle.max_timeout for member in workload.members)
+                if seconds > limit and (cause := _in_the_way(workload, verdict, seconds, scene)):
+                    message = f"Its {counted(workload.cards, 'GPU')} did no work for over {format_duration(limit)}"
+                    yield Found(workload, now - seconds, workload.cards, f"{message}: {cause}.")
+        recent = [key for key in self.unworked if now - self._seen_at[key] <= scene.policy.idle.max_timeout]
+        self.unworked = {key: self.unworked[key] for key in recent[:MAX_FOLLOWED]}
+        self._seen_at = {key: self._seen_at[key] for key in self.unworked}
+
+
+def _key(workload: Workload) -> str:
+    """Short, as it is stored. The namespace stays whole, so that no tenant can collide with another."""
+    name = workload.uid if workload.group else workload.top.name
+    return f"{workload.meta.namespace} {crc32(name.encode()):x}"
+
+
+def _is_exempt(workload: Workload) -> bool:
+    return workload.method[0] is Reason.EXEMPT
+
+
+def _worked(member: Member, scene: Scene, since: float) -> bool:
+    """A new pod that only fills its GPU's memory has not."""
+    clock, started = scene.evidence.clocks[member.holder.uid], member.holder.started
+    settled = started is not None and scene.now - started > scene.policy.telemetry.max_gap
+    return (clock.reason is Reason.BUSY or clock.busy_at > since) and (bool(clock.utilization) or settled)
+
+
+def _is_seen(member: Member, scene: Scene) -> bool:
+    node = scene.evidence.nodes.get(member.holder.pod.spec.node_name)
+    return bool(node and node.current) and scene.evidence.clocks[member.holder.uid].reason in _WITHOUT_WORK
+
+
+def _in_the_way(workload: Workload, verdict: Verdict, seconds: float, scene: Scene) -> str:
+    """Empty for one that is simply running out a timeout as long as maxTimeout."""
+    if verdict.idle_since is None:
+        waiting = next(m for m in workload.members if m.holder.pod.metadata.name == verdict.detail)
+        return f"pod {verdict.detail} protects it, as {scene.evidence.clocks[waiting.holder.uid].detail or 'it is new'}"
+    if verdict.reason is Reason.ACTIVE:
+        return "signs of life keep it"
+    if verdict.reason not in _ON_ITS_WAY:
+        return f"{verdict.detail or 'the policy only observes'} ({verdict.reason})"
+    due = verdict.idle_since + workload.timeout.seconds
+    if workload.keep_untils() and (verdict.deadline or 0) > due + 1:
+        return "keep-until extends it; idle.keepLimit can bound that"
+    start = max(member.idle.startup_grace for member in workload.members) + scene.policy.telemetry.max_gap
+    if seconds > scene.now - verdict.idle_since + start:
+        return "its clock keeps starting again, as its pods are replaced or it is restored"
+    return ""
