@@ -33,6 +33,13 @@ data:
       - name: jobs
         match: {kinds: [Job, PyTorchJob, TFJob, MPIJob, TrainJob, JobSet, RayJob]}
         idle: {timeout: 3h}
+      # People step away from a notebook, so they get longer notice. JupyterHub's pods have a label, Kubeflow's a kind.
+      - name: notebooks
+        match: {labels: {component: singleuser-server}}
+        idle: {warnBefore: 30m}
+      - name: kubeflow-notebooks
+        match: {kinds: [Notebook, Workspace]}
+        idle: {warnBefore: 30m}
       # Idle inference servers are mostly needed again within hours. They spin a core, so the CPU says nothing.
       # - name: serving
       #   match: {namespaceLabels: {purpose: serving}}

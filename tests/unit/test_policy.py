@@ -11,6 +11,7 @@ from bailiff.policy.environment import policy_in_force
 from bailiff.policy.model import Policy, Subject
 from bailiff.policy.parse import parse_policy
 from bailiff.policy.schema import policy_schema
+from bailiff.policy.shadows import shadow_warnings
 from bailiff.quantities import parse_quantity
 from bailiff.times import NEVER, format_duration, parse_duration, parse_instant, parse_timeout
 from bailiff.yamlfile import FileError
@@ -30,7 +31,7 @@ def test_the_documented_defaults_are_the_defaults():
 def test_the_shipped_policy_observes_and_its_serving_profile_can_be_uncommented():
     assert parse_policy(SHIPPED).idle.mode == "observe"
     lines = SHIPPED.replace("# - name: serving", "- name: serving").replace("#   ", "  ")
-    serving = parse_policy(lines).profiles[1].idle
+    serving = parse_policy(lines).profiles[-1].idle
     assert (serving.timeout, serving.reclaim_when) == (4 * 3600, "contended")
     assert serving.cpu_cores is None
 
@@ -196,3 +197,45 @@ def test_the_small_parsers_return_a_finite_number_or_say_why_not(text):
 )
 def test_durations_round_trip(text, seconds):
     assert (parse_timeout(text), format_duration(seconds)) == (seconds, text)
+
+
+@pytest.mark.parametrize(
+    ("labels", "kinds", "profile"),
+    [
+        ({"app": "jupyterhub", "component": "singleuser-server"}, ("Pod",), "notebooks"),
+        ({"notebook-name": "lab"}, ("StatefulSet", "Notebook"), "kubeflow-notebooks"),
+        ({"app": "jupyterhub", "component": "hub"}, ("ReplicaSet", "Deployment"), "default"),
+    ],
+)
+def test_the_shipped_policy_knows_notebooks(labels, kinds, profile):
+    policy = parse_policy(SHIPPED)
+    assert policy.profile_for(Subject("lab", {}, labels, kinds)).name == profile
+    assert list(shadow_warnings(policy)) == []
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"),
+    [
+        ("", "labels: {a: b}"),
+        ("labels: {a: b}", "labels: {a: b, c: d}"),
+        ("namespaceLabels: {a: b}", "namespaceLabels: {a: b}, nodeLabels: {c: d}"),
+        ("namespaces: [lab-*]", "namespaces: [lab-1, lab-x-*]"),
+        ("namespaces: [lab-*]", "namespaces: ['lab-?']"),
+        ("namespaces: ['*']", "kinds: [Job]"),
+        ("kinds: [Job, Pod]", "kinds: [job]"),
+        ("kinds: [Job]", "kinds: [CronJob]"),
+        ("gpuTypes: [a100]", "gpuTypes: [A100 SXM4]"),
+        ("minGpus: 2", "minGpus: 4"),
+        ("during: [Mon-Fri]", "during: [Tue 08:00-20:00]"),
+        ("during: [Sun, Mon]", "during: [Sun 22:00-06:00]"),
+        ("during: [2027-01-01/2027-01-31]", "during: [2027-01-20]"),
+    ],
+)
+def test_a_profile_behind_a_wider_one_gets_a_warning_and_the_other_order_none(wide, narrow):
+    def warnings(first, second):
+        text = f"profiles: [{{name: first, match: {{{first}}}}}, {{name: second, match: {{{second}}}}}]"
+        return list(shadow_warnings(parse_policy(text)))
+
+    (warning,) = warnings(wide, narrow)
+    assert warning.startswith('profile "second" never applies: "first" comes first')
+    assert warnings(narrow, wide) == []
