@@ -8,13 +8,13 @@ _DENIED = """
     stale-annotation fraction gpu-memory overcommit-exclusive overcommit-ratio request-above-limit translation-conflict
     vcuda-core vcuda-memory-missing vcuda-core-missing vcuda-core-limit
     volcano-one-container volcano-mode vgpu-number-missing vgpu-cores percentage-range
-    hami-node-name hami-privileged hami-control-disabled kai-value kai-exclusive
+    hami-node-name hami-privileged kai-value kai-exclusive
 """
 # What works, or depends on a version or a setting that we cannot see.
 _WARNED = """
-    no-node-fits memory-tiny visible-devices replica-count
+    no-node-fits memory-tiny visible-devices replica-count unjudged-gpu
     vcuda-memory-ignored vcuda-core-limit-ignored vcuda-core-limit-low
-    vgpu-percentage hami-memory-twice hami-cores hami-version hami-scheduler
+    vgpu-percentage hami-memory-twice hami-cores hami-version hami-scheduler hami-control-disabled kai-ignored
 """
 
 DEFAULT_MODES: dict[str, RuleMode] = dict.fromkeys(_DENIED.split(), "enforce")

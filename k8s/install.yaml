@@ -256,10 +256,10 @@ spec:
               app.kubernetes.io/name: gpu-bailiff
               app.kubernetes.io/component: reaper
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile: {"type":"RuntimeDefault"}
       containers:
         - name: reaper
           image: gpu-bailiff:0.1.0
@@ -319,10 +319,10 @@ spec:
               app.kubernetes.io/name: gpu-bailiff
               app.kubernetes.io/component: webhook
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile: {"type":"RuntimeDefault"}
       containers:
         - name: webhook
           image: gpu-bailiff:0.1.0
@@ -389,9 +389,11 @@ webhooks:
               || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
               || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
               || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-          key in object.?metadata.?annotations.orValue({})))
+        || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
+        || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+          && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
         || (size(object.?spec.?resourceClaims.orValue([])) > 0
+        || ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))
         || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
           v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
 - name: workloads.gpu-bailiff.svc
@@ -424,9 +426,11 @@ webhooks:
               || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
               || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
               || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-          key in t.?metadata.?annotations.orValue({})))
+        || 'gpu-bailiff/gpu-memory' in t.?metadata.?annotations.orValue({})
+        || (t.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+          && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))))
         || (size(t.?spec.?resourceClaims.orValue([])) > 0
+        || ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))
         || (t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
           v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none']))))))
 # Only records who submitted a custom resource.
@@ -494,9 +498,10 @@ webhooks:
               || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
               || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
               || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-          key in object.?metadata.?annotations.orValue({})))
-# A claim or an environment variable may have nothing to do with GPUs.
+        || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
+        || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+          && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
+# A claim, an environment variable or an annotation with no prefix may have nothing to do with GPUs.
 - name: indirect.gpu-bailiff.svc
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -522,6 +527,7 @@ webhooks:
           && (!(key in oldObject.metadata.?annotations.orValue({}))
             || object.metadata.annotations[key] != oldObject.metadata.annotations[key])))
         && (size(object.?spec.?resourceClaims.orValue([])) > 0
+        || ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))
         || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
           v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
         && !((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
@@ -531,8 +537,9 @@ webhooks:
               || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
               || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
               || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-          key in object.?metadata.?annotations.orValue({})))
+        || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
+        || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+          && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
 - name: workloads.gpu-bailiff.svc
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -562,9 +569,11 @@ webhooks:
               || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
               || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
               || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-        || ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-          key in t.?metadata.?annotations.orValue({})))
+        || 'gpu-bailiff/gpu-memory' in t.?metadata.?annotations.orValue({})
+        || (t.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+          && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))))
         || (size(t.?spec.?resourceClaims.orValue([])) > 0
+        || ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))
         || (t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v,
           v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none']))))))
 # Fails open, so that the emergency stop works while the webhook is down.

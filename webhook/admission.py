@@ -19,7 +19,7 @@ from webhook import lineage, stamping
 from webhook.facts import Cluster, Finding, PodFacts, asks_for_gpus, concerns_gpus
 from webhook.objects import Reviewed, Template, Workload, template_of
 from webhook.patch import annotations_patch, template_patch
-from webhook.rules import check_requests, hami, nvidia, overrides
+from webhook.rules import check_requests, overrides
 from webhook.translation import Translation, translate
 from webhook.translation.fields import annotate
 
@@ -118,9 +118,7 @@ def _findings(submission: Submission, pod: Template, profile: Profile, cluster: 
         found: list[Finding] = []
         if kind != "Pod" or created_pod:
             facts = PodFacts(template, namespace, profile.requests, cluster)
-            found += check_requests(facts)
-            found += () if daemon else nvidia.check_visible_devices(facts)
-            found += hami.check_admitted_pod(facts) if created_pod and username else ()
+            found += check_requests(facts, back_door=not daemon, mutated=created_pod and bool(username))
         if not by_controller:  # those are capped instead
             found += overrides.check(template.metadata.annotations, profile.idle, now)
             found += overrides.check(reviewed.metadata.annotations, profile.idle, now) if kind != "Pod" else ()
@@ -196,10 +194,10 @@ def _situation(pod: Template, policy: Policy, now: float) -> Situation:
 
 def _exempt(submission: Submission, cluster: Cluster) -> bool:
     exempt = cluster.policy.exempt
+    if not exempt.workloads and not exempt.labels:
+        return False
     objects = (submission.new.metadata, template_of(submission.new)[1].metadata)
-    return bool(exempt.workloads or exempt.labels) and any(
-        exempt.covering_key(submission.namespace, meta.name, meta.labels) for meta in objects
-    )
+    return any(exempt.covering_key(submission.namespace, meta.name, meta.labels) for meta in objects)
 
 
 def _is_controller(username: str) -> bool:

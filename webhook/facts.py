@@ -85,7 +85,7 @@ class PodFacts:
 
 
 def asks_for_gpus(pod: Template, extra_resources: tuple[str, ...]) -> bool:
-    """The pods for which the validating hook fails closed."""
+    """By a resource or an annotation, as opposed to a claim or an environment variable."""
     try:
         for container in pod.containers:
             for quantities in (container.resources.limits, container.resources.requests):

@@ -8,6 +8,7 @@ from bailiffctl.doctor import Result
 from bailiffctl.doctor.contacts import check_contacts
 from bailiffctl.doctor.installation import check_policy, check_rights, check_webhook
 from bailiffctl.doctor.reclaims import check_holds, check_signs
+from bailiffctl.doctor.unjudged import check_unjudged
 from bailiffctl.doctor.workloads import check_telemetry, check_templates
 from bailiffctl.fleet import read_fleet
 from bailiffctl.output import NEGATIVE, print_json, say
@@ -18,6 +19,7 @@ _CHECKS = {
     "webhook": check_webhook,
     "rights": check_rights,
     "telemetry": check_telemetry,
+    "unjudged": check_unjudged,
     "signs": check_signs,
     "holds": check_holds,
     "contacts": check_contacts,

@@ -11,15 +11,21 @@ image:
 # revert what someone edited in the cluster. Left out, the ConfigMap is yours and no upgrade touches it.
 policy: null
 
-# For both services, such as LOGLEVEL or GPU_UTIL_INTERVAL.
+# For all three services, such as LOGLEVEL or GPU_UTIL_INTERVAL.
 env: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
+# OpenShift assigns these itself and refuses fixed ones: set both to null there.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
 
 webhook:
   replicas: 2
   servicePort: 443
+  # On the pod. A private GKE cluster's firewall lets the API server reach only 443 and 10250: use 10250 there.
+  port: 8443
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 256Mi}

@@ -46,7 +46,7 @@ def refusal(action):
 
 @pytest.fixture(scope="module")
 def released(bare):
-    helm(bare, "install", "--create-namespace")
+    assert "gpu-bailiff doctor" in helm(bare, "install", "--create-namespace")
     bare.start("webhook").wait_until_ready()
     bare.wait_until_admitting()
     custom_kinds.install(bare.api)
@@ -66,6 +66,19 @@ def test_a_policy_value_becomes_the_configmap(bare, tmp_path):
     )
     policy = read_policy_file(tmp_path / "out.yaml")
     assert (policy.idle.timeout, policy.requests.rules) == (7200, {"vcuda-core": "off"})
+
+
+def test_openshift_and_private_gke_need_only_values(bare):
+    values = (
+        "podSecurityContext.runAsUser=null,podSecurityContext.runAsGroup=null,webhook.port=10250,portal.enabled=true"
+    )
+    rendered = yaml.safe_load_all(helm(bare, "template", "--kube-version", "1.34.0", "--set", values))
+    pods = {d["metadata"]["name"]: d["spec"]["template"]["spec"] for d in rendered if d and d["kind"] == "Deployment"}
+    restricted = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    assert [pod["securityContext"] for pod in pods.values()] == [restricted] * 3
+    (webhook,) = pods[names.WEBHOOK]["containers"]
+    assert webhook["args"][-2:] == ["--port", "10250"]
+    assert {"name": "https", "containerPort": 10250} in webhook["ports"]
 
 
 def test_the_reaper_can_change_only_release_fields_and_its_condition(released):
@@ -198,6 +211,11 @@ def test_an_upgrade_keeps_the_policy_and_can_add_deletion_and_further_kinds(rele
         studio = world.create(custom_kinds.custom(world, "studios", "s", power="on"))
         world.pod("studio", owner=studio)
         world.pod("guarded")
+        world.pod(
+            "unknown",
+            {"aliyun.com/gpu-mem": 4},
+            nodeName=world.node("other", resources={"aliyun.com/gpu-mem": 16}).name,
+        )
         guard = {"selector": {"matchLabels": {"app": "guarded"}}, "minAvailable": 1}
         world.create(
             manifests.plain("PodDisruptionBudget", "b", world.namespace, spec=guard) | {"apiVersion": "policy/v1"}
@@ -212,6 +230,7 @@ def test_an_upgrade_keeps_the_policy_and_can_add_deletion_and_further_kinds(rele
         }
         assert "delete deployments.apps" in problems["rights"]
         assert "example.com/card" in problems["drift"]
+        assert f"held by 1 pod: {world.namespace}/unknown" in problems["unjudged"]
 
         extra = [{"group": "example.com", "resources": ["studios"], "fields": ["/spec/power"]}]
         helm(
@@ -238,6 +257,11 @@ def test_with_every_replica_down_only_new_gpu_pods_and_overrides_wait(released):
         released.services[0].kill()
         assert "failed calling webhook" in refusal(lambda: world.pod("new"))
         assert "failed calling webhook" in refusal(lambda: world.annotate(pod, names.IDLE_TIMEOUT, "2h"))
+        share = {"annotations": {"gpu-memory": "2000"}}
+        for scheduler in ("kai-scheduler", "runai-scheduler"):
+            assert "failed calling webhook" in refusal(lambda s=scheduler: world.pod("s", {}, schedulerName=s, **share))
+        world.pod("noted", {}, **share)
+        world.pod("unknown", {"aliyun.com/gpu-mem": 4})
         world.pod("cpu", {"cpu": 1, "nvidia.com/gpu": 0})
         world.pod("claim", {}, resourceClaims=[{"name": "c", "resourceClaimName": "nic"}])
         world.api.create(manifests.pod(names.NAMESPACE, "own"), dryRun="All")

@@ -171,7 +171,7 @@ CASES = [
     Case(
         "hami without control",
         request({GPUMEM: 999}, main=env("CUDA_DISABLE_CONTROL", "true"), **HAMI),
-        "hami-control-disabled",
+        warned="hami-control-disabled",
     ),
     Case("nvidia whole cards", request({GPU: 8})),
     Case("nvidia on an init container", request({}, init=[container("i", {GPU: 1})])),
@@ -208,6 +208,22 @@ CASES = [
     Case("kai fraction and memory", request({}, {"gpu-fraction": "0.5", "gpu-memory": "2000"}, **KAI), "kai-exclusive"),
     Case("kai beside a limit of 0", request({GPU: 0}, {"gpu-fraction": "0.5"}, **KAI), "kai-exclusive"),
     Case("kai without its scheduler", request({}, {"gpu-fraction": "0.5"}), "scheduler-name"),
+    Case(
+        "kai memory without its scheduler",
+        request({}, {"gpu-memory": "2000"}),
+        "scheduler-name",
+        requests="sharing: kai",
+    ),
+    Case("run:ai fraction", request({}, {"gpu-fraction": "0.5"}, schedulerName="runai-scheduler")),
+    Case(
+        "run:ai memory", request({}, {"gpu-memory": "2000"}, schedulerName="runai-scheduler"), requests="sharing: kai"
+    ),
+    Case("run:ai fraction of 2", request({}, {"gpu-fraction": "2"}, schedulerName="runai-scheduler"), "kai-value"),
+    Case("someone's own gpu-memory note", request({GPU: 1}, {"gpu-memory": "16Gi"}), warned="kai-ignored"),
+    Case(
+        "an unknown stack", request({GPU: 1, "aliyun.com/gpu-mem": 4}), warned="unjudged-gpu", says="aliyun.com/gpu-mem"
+    ),
+    Case("a network card", request({GPU: 1, "nvidia.com/hostdev": 1, "aliyun.com/gpu-mem": 0})),
     Case("amd", request({"amd.com/gpu": 1})),
     Case("amd fraction", request({"amd.com/gpu": 0.5}), "fraction", requests="sharing: vcuda"),
     Case("two stacks in a container", request({GPU: 1, CORE: 100}), "mixed-stacks"),
@@ -259,6 +275,24 @@ CASES = [
         "overcommit against the own ceiling",
         request({CORE: 90, MEMORY: 8}, {LIMIT: "50"}, requests={CORE: 30}),
         "translation-conflict",
+    ),
+    Case(
+        "a fraction above its limit", request({GPU: 0.3}, requests={GPU: 0.5}), "request-above-limit", says="both to 1."
+    ),
+    Case("overcommit from none", request({GPU: 1}, requests={GPU: 0}), "overcommit-exclusive", says="both to 1. "),
+    Case(
+        "overcommit of a share from none",
+        request({GPU: 1}, requests={GPU: 0}),
+        "overcommit-ratio",
+        says="more than 0",
+        requests=ON_HAMI,
+    ),
+    Case(
+        "overcommit of a fraction on whole cards",
+        request({GPU: 1}, requests={GPU: 0.5}),
+        "overcommit-exclusive",
+        says="both to 1. ",
+        requests="sharing: volcano-number",
     ),
     Case("request above limit", request({GPU: 1}, requests={GPU: 2}), "request-above-limit"),
     Case("override", request({GPU: 1}, {"gpu-bailiff/idle-timeout": "1h30m"})),

@@ -1,5 +1,6 @@
 import pytest
 
+from bailiff.gpus.unjudged import is_unjudged
 from bailiff.kube.objects import Meta, Node, NodeStatus, Object
 from bailiff.policy.model import Requests
 from bailiff.rule_ids import DEFAULT_MODES
@@ -68,3 +69,29 @@ def test_a_profile_sets_its_own_rules_and_stamps_its_name():
     stamps = admit(request({CORE: 150}), policy, namespaces=lab)[0]["metadata"]["annotations"]
     assert (stamps["gpu-bailiff/idle-timeout"], stamps["gpu-bailiff/timeout-from"]) == ("2h", "lab")
     assert admit(request({CORE: 150}), policy)[0] is None
+
+
+def test_unknown_gpus_are_told_from_known_ones_and_from_other_devices():
+    unknown = [
+        "aliyun.com/gpu-mem",
+        "nvidia.com/TU104GL_Tesla_T4",
+        "nvidia.com/GRID_T4-1Q",
+        "nvidia.com/a100",
+        "nvidia.com/pgpu",
+        "gpu.intel.com/i915",
+        "koordinator.sh/gpu-core",
+    ]
+    others = [
+        "cpu",
+        "nvidia.com/gpu",
+        "nvidia.com/mig-1g.10gb",
+        "example.com/gpu",
+        "nvidia.com/hostdev",
+        "nvidia.com/mlnxnics",
+        "rdma/gpu_hca",
+        "nvidia.com/GH100_H100_NVSWITCH",
+        "amd.com/xgmi",
+        "nvidia.com/cx7",
+        "example.com/gpu-nic0",
+    ]
+    assert [name for name in unknown + others if is_unjudged(name, ("example.com/gpu",))] == unknown

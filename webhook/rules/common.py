@@ -15,12 +15,13 @@ def init_container(requester: Requester, plugin: str) -> Iterator[Finding]:
         yield requester.finding("init-container", resource, text)
 
 
-def scheduler(facts: PodFacts, stack: Stack, outcome: str) -> Iterator[Finding]:
+def scheduler(facts: PodFacts, stack: Stack, outcome: str, also: tuple[str, ...] = ()) -> Iterator[Finding]:
+    """`also` names further schedulers that serve the stack."""
     needed, spec = scheduler_of(stack, facts.requests), facts.pod.spec
     if spec.node_name:
         text = f"nodeName skips the scheduler {needed}, so {outcome}. Use a nodeSelector instead."
         yield Finding("scheduler-name", text, field="nodeName")
-    elif spec.scheduler_name != needed:
+    elif spec.scheduler_name != needed and spec.scheduler_name not in also:
         text = f"schedulerName is {quoted(spec.scheduler_name or 'default-scheduler')}, so {outcome}. Use {needed}."
         yield Finding("scheduler-name", text, field="schedulerName")
 

@@ -13,10 +13,10 @@ _CLOCK_SKEW = 60  # so that `extend` by exactly maxTimeout passes
 
 
 def check(annotations: Mapping[str, str], idle: Idle, now: float) -> Iterator[Finding]:
-    ceiling = format_duration(idle.max_timeout)
     if (text := annotations.get(IDLE_TIMEOUT)) is not None:
         try:
             if parse_timeout(text) > idle.max_timeout:
+                ceiling = format_duration(idle.max_timeout)
                 message = f"{IDLE_TIMEOUT} is {quoted(text)}, above the ceiling here. Use {ceiling} or less."
                 yield Finding("idle-timeout", message, field=IDLE_TIMEOUT)
         except ValueError as error:
@@ -24,7 +24,7 @@ def check(annotations: Mapping[str, str], idle: Idle, now: float) -> Iterator[Fi
     if (text := annotations.get(KEEP_UNTIL)) is not None:
         try:
             if parse_instant(text) > now + idle.max_timeout + _CLOCK_SKEW:
-                latest = format_instant(now + idle.max_timeout)
+                ceiling, latest = format_duration(idle.max_timeout), format_instant(now + idle.max_timeout)
                 message = f"{KEEP_UNTIL} is {quoted(text)}, more than {ceiling} ahead. Use {latest} or earlier."
                 yield Finding("keep-until", message, field=KEEP_UNTIL)
         except ValueError as error:

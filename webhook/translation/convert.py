@@ -8,25 +8,7 @@ from bailiff.quantities import MIB, Amount, format_amount, parse_quantity
 from bailiff.text import quoted
 from webhook.facts import Finding
 from webhook.translation import fields as f
-from webhook.translation.targets import TARGETS, Native, Share, Site, Untranslatable
-
-_CAPPED = "the container is capped at its request"
-_UNENFORCED = "nothing caps the container, so it may use more while the card has room"
-# What becomes of a dropped limit. A resource that is in neither table is a whole device.
-_LIMIT_BY_RESOURCE = {
-    **dict.fromkeys([s.VCUDA_MEMORY, s.VGPU_MEMORY, s.VGPU_PERCENTAGE, s.HAMI_MEMORY, s.HAMI_PERCENTAGE], _CAPPED),
-    **dict.fromkeys(
-        [s.VGPU_CORES, s.HAMI_CORES], "the container is throttled to its request when the card is in demand"
-    ),
-    s.VGPU_NUMBER: "the container sees only the cards that it requests",
-    s.VOLCANO_MEMORY: _UNENFORCED,
-    s.NVIDIA_SHARED: "the container gets only the replicas that it requests",
-}
-_LIMIT_BY_SHARING = {
-    **dict.fromkeys(["hami", "volcano-vgpu"], _CAPPED),
-    **dict.fromkeys(["volcano-share", "kai", "time-slicing"], _UNENFORCED),
-    "mps": "the container is capped at its replica's part of the card",
-}
+from webhook.translation.targets import TARGETS, Native, Share, Site, Untranslatable, without_limit
 
 
 class Conversion:
@@ -140,25 +122,26 @@ class Conversion:
         pair = f"has request {format_amount(request)} and limit {format_amount(limit)}."
         portable = resource == s.NVIDIA_GPU and self._sharing != "none" and 0 < request < 1
         if request > limit:
-            return fault("request-above-limit", f"{pair} Set both to {format_amount(request)}.")
+            valid = request if portable else math.ceil(request)
+            return fault("request-above-limit", f"{pair} Set both to {format_amount(valid)}.")
         if request < 0:
             return False  # the API server says so itself
         if request % 1 and not portable:
             sharing = (
                 "GPUs are not shared here" if resource == s.NVIDIA_GPU and request < 1 else "It counts whole units"
             )
-            nearest = " or ".join(str(n) for n in (math.floor(request), math.ceil(request)) if n)
+            nearest = _whole_choices(math.floor(request), math.ceil(request))
             return fault("fraction", f"is {format_amount(request)}. {sharing}: use {nearest}.")
         if request < limit:
             bursts = (portable and self._sharing == "vcuda") or (resource == s.VCUDA_CORE and request < 100)
-            replicas = resource == s.NVIDIA_GPU and self._sharing in ("time-slicing", "mps", "hami")
-            outcome = _LIMIT_BY_SHARING.get(self._sharing) if portable or replicas else _LIMIT_BY_RESOURCE.get(resource)
+            outcome = without_limit(resource, self._sharing, is_fraction=portable)
             if not bursts and not outcome:
-                advice = f"Set both to {math.ceil(request) or 1} or to {math.ceil(limit)}."
+                advice = f"Set both to {_whole_choices(math.ceil(request), math.ceil(limit))}."
                 return fault("overcommit-exclusive", f"{pair} A whole GPU cannot be lent for bursts. {advice}")
             most = self._site.requests.max_overcommit
             if not request or limit / request > most:
                 advice = f"Use a limit up to {format_amount(float(request) * most)}, or request more."
+                advice = advice if request else "Request more than 0."
                 fault("overcommit-ratio", f"{pair} The limit may be {most:g} times the request at most. {advice}")
                 if not request:
                     return False
@@ -175,6 +158,10 @@ class Conversion:
         if request and self.made.get(f"{name} limits {resource}") != format_amount(request):
             self._set(name, resource, request, with_request=True)
         return True
+
+
+def _whole_choices(low: int, high: int) -> str:
+    return f"{low} or {high}" if 0 < low < high else str(high)
 
 
 def _summary(name: str, before: f.Fields, after: f.Fields, mib: int | None) -> str:

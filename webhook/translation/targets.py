@@ -101,13 +101,57 @@ def _replicas(caveat: str) -> Callable[[Share, Site], Native]:
     return lambda share, site: Native({site.replica_resource: share.devices}, caveat=caveat)
 
 
-TARGETS: dict[str, Callable[[Share, Site], Native]] = {
-    "time-slicing": _replicas("A replica takes turns on a card: neither its share nor its memory is guaranteed."),
-    "mps": _replicas("A replica is a fixed, equal part of a card, whatever was asked."),
-    "vcuda": _vcuda,
-    "volcano-share": _volcano_share,
-    "volcano-number": _volcano_number,
-    "volcano-vgpu": _volcano_vgpu,
-    "hami": _hami,
-    "kai": _kai,
+class Target(NamedTuple):
+    write: Callable[[Share, Site], Native]
+    # What becomes of a container whose limit is dropped for its lower request. Empty where that is not allowed.
+    above_fraction: str = ""  # for a fraction of nvidia.com/gpu
+    above_own: dict[str, str] = {}  # for the stack's own resources
+    counts_shares: bool = False  # a whole nvidia.com/gpu is a share too, so `above_fraction` holds for it
+
+
+_CAPPED = "the container is capped at its request"
+_THROTTLED = "the container is throttled to its request when the card is in demand"
+_UNENFORCED = "nothing caps the container, so it may use more while the card has room"
+
+BY_SHARING = {
+    "time-slicing": Target(
+        _replicas("A replica takes turns on a card: neither its share nor its memory is guaranteed."),
+        _UNENFORCED,
+        {s.NVIDIA_SHARED: "the container gets only the replicas that it requests"},
+        counts_shares=True,
+    ),
+    "mps": Target(
+        _replicas("A replica is a fixed, equal part of a card, whatever was asked."),
+        "the container is capped at its replica's part of the card",
+        counts_shares=True,
+    ),
+    "vcuda": Target(_vcuda, above_own={s.VCUDA_MEMORY: _CAPPED}),  # its cores really burst: see convert.py
+    "volcano-share": Target(_volcano_share, _UNENFORCED, {s.VOLCANO_MEMORY: _UNENFORCED}),
+    "volcano-number": Target(_volcano_number),
+    "volcano-vgpu": Target(
+        _volcano_vgpu,
+        _CAPPED,
+        {
+            s.VGPU_MEMORY: _CAPPED,
+            s.VGPU_PERCENTAGE: _CAPPED,
+            s.VGPU_CORES: _THROTTLED,
+            s.VGPU_NUMBER: "the container sees only the cards that it requests",
+        },
+    ),
+    "hami": Target(
+        _hami,
+        _CAPPED,
+        {s.HAMI_MEMORY: _CAPPED, s.HAMI_PERCENTAGE: _CAPPED, s.HAMI_CORES: _THROTTLED},
+        counts_shares=True,
+    ),
+    "kai": Target(_kai, _UNENFORCED),
 }
+TARGETS: dict[str, Callable[[Share, Site], Native]] = {name: target.write for name, target in BY_SHARING.items()}
+
+
+def without_limit(resource: str, sharing: str, *, is_fraction: bool) -> str:
+    """What becomes of a container whose limit of this resource is dropped. Empty for a whole device."""
+    target = BY_SHARING.get(sharing)
+    if resource == s.NVIDIA_GPU:
+        return target.above_fraction if target and (is_fraction or target.counts_shares) else ""
+    return next((row.above_own[resource] for row in BY_SHARING.values() if resource in row.above_own), "")

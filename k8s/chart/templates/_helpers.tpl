@@ -3,6 +3,14 @@ app.kubernetes.io/name: gpu-bailiff
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{- define "webhook.port" -}}
+{{- $port := .Values.webhook.port | default 8443 | int }}
+{{- if or (lt $port 1024) (gt $port 65535) (eq $port 8080) }}
+{{- fail "webhook.port must be from 1024 to 65535, as the webhook is not root, and not 8080, which serves the metrics" }}
+{{- end }}
+{{- $port }}
+{{- end }}
+
 {{/* The pod spec of any of the services. Takes root, component and args. */}}
 {{- define "pod" -}}
 {{- $values := .root.Values -}}
@@ -26,10 +34,12 @@ topologySpreadConstraints:
     labelSelector:
       matchLabels: {{- include "labels" .component | nindent 8 }}
 securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+  {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+  {{- range $key, $value := merge (dict) ($values.podSecurityContext | default dict) $restricted }}
+  {{- if not (kindIs "invalid" $value) }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
+  {{- end }}
 containers:
   - name: {{ .component }}
     image: {{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}
@@ -44,7 +54,7 @@ containers:
     ports:
       - {name: metrics, containerPort: 8080}
       {{- if eq .component "webhook" }}
-      - {name: https, containerPort: 8443}
+      - {name: https, containerPort: {{ include "webhook.port" .root }}}
       {{- else if eq .component "portal" }}
       - {name: http, containerPort: 8788}
       {{- end }}

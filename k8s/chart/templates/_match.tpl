@@ -5,6 +5,11 @@
 ({{ .pod }}.?spec.?containers.orValue([]) + {{ .pod }}.?spec.?initContainers.orValue([]))
 {{- end }}
 
+{{/* They have no prefix, so under another scheduler they may be anyone's. */}}
+{{- define "match.kaiAnnotations" -}}
+['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in {{ .pod }}.?metadata.?annotations.orValue({}))
+{{- end }}
+
 {{- define "match.asks" -}}
 ({{ include "match.containers" . }}.exists(c,
   [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
@@ -13,12 +18,14 @@
       || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
       || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
       || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
-|| ['gpu-bailiff/gpu-memory', 'gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
-  key in {{ .pod }}.?metadata.?annotations.orValue({})))
+|| 'gpu-bailiff/gpu-memory' in {{ .pod }}.?metadata.?annotations.orValue({})
+|| ({{ .pod }}.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
+  && {{ include "match.kaiAnnotations" . }}))
 {{- end }}
 
 {{- define "match.indirect" -}}
 (size({{ .pod }}.?spec.?resourceClaims.orValue([])) > 0
+|| {{ include "match.kaiAnnotations" . }}
 || {{ include "match.containers" . }}.exists(c, c.?env.orValue([]).exists(v,
   v.name == 'NVIDIA_VISIBLE_DEVICES' && (has(v.valueFrom) || !(v.?value.orValue('') in ['', 'void', 'none'])))))
 {{- end }}

@@ -42,7 +42,7 @@ metadata:
 webhooks:
 # The only entry that fails closed.
 {{ include "hook" (merge (dict "name" "pods" "failurePolicy" "Fail" "rules" $pods "match" (printf "%s\n&& %s" $changed $asks)) $validate) }}
-# A claim or an environment variable may have nothing to do with GPUs.
+# A claim, an environment variable or an annotation with no prefix may have nothing to do with GPUs.
 {{ include "hook" (merge (dict "name" "indirect" "rules" $pods "match" (printf "%s\n&& %s\n&& !%s" $changed (include "match.indirect" $pod) $asks)) $validate) }}
 {{ include "hook" (merge (dict "name" "workloads" "rules" $workloads "match" (include "match.workload" .)) $validate) }}
 # Fails open, so that the emergency stop works while the webhook is down.

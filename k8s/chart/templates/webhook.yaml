@@ -1,6 +1,8 @@
 {{- $webhook := .Values.webhook }}
 {{- $args := list "webhook" "--cert-lifetime" $webhook.certLifetime "--ca-lifetime" $webhook.caLifetime }}
 {{- if .Values.certManager.enabled }}{{ $args = list "webhook" "--external-certificate" }}{{ end }}
+{{- $port := include "webhook.port" . }}
+{{- if ne $port "8443" }}{{ $args = concat $args (list "--port" $port) }}{{ end }}
 {{ include "account" "gpu-bailiff-webhook" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
