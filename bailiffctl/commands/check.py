@@ -1,16 +1,19 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
+from bailiff.policy.shadows import shadow_warnings
 from bailiff.text import counted
 from bailiff.yamlfile import FileError
 from bailiffctl import options
-from bailiffctl.offline.documents import files_in, objects_in, read_limited
+from bailiffctl.offline.documents import objects_in, read_limited, without_schemas
+from bailiffctl.offline.files import files_in, has_template_syntax, is_chart_template, may_hold_objects
 from bailiffctl.offline.verdicts import Checker, Remark, Severity
 from bailiffctl.output import BAD_INPUT, NEGATIVE, fail, print_json, say
 from webhook.facts import Cluster
@@ -25,19 +28,26 @@ def command(
     output: options.Output = options.Format.TEXT,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Files or folders to leave out, by name or path. Can be repeated."),
+    ] = None,
 ) -> None:
     """Give the webhook's verdict on manifests, with no cluster. With --policy alone, check the policy."""
-    checker = Checker(Cluster(options.policy_file(policy)), namespace, time.time())
+    in_force = options.policy_file(policy)
+    checker = Checker(Cluster(in_force), namespace, time.time())
     if not paths and not policy and sys.stdin.isatty():
         fail("name a file or a folder, or pipe manifests in")
-    remarks = [remark for path in paths or ["-"] * (not policy) for remark in _check(path, checker)]
+    templates: list[str] = []
+    remarks = [Remark(str(policy), None, "warning", text) for text in shadow_warnings(in_force)]
+    for path in paths or ["-"] * (not policy):
+        remarks += _check(path, checker, exclude or (), templates)
     counts = Counter(remark.severity for remark in remarks)
     if output is options.Format.JSON:
-        print_json(
-            {"allowed": not counts["denied"] and not counts["error"], "checked": checker.checked, "findings": remarks}
-        )
+        allowed = not counts["denied"] and not counts["error"]
+        print_json({"allowed": allowed, "checked": checker.checked, "findings": remarks, "skipped": templates})
     else:
-        for remark in remarks:
+        for remark in _folded(remarks):
             place = ":".join(str(part) for part in (remark.file, remark.line) if part)
             say(
                 ": ".join(filter(None, (place, remark.object, remark.message))),
@@ -46,6 +56,9 @@ def command(
             )
         nouns: dict[Severity, str] = {"denied": "denial", "warning": "warning", "error": "error"}
         tally = ", ".join(counted(counts[severity], noun) for severity, noun in nouns.items())
+        if templates:
+            skipped = counted(len(templates), "unrendered template")
+            say(f"Skipped {skipped}. To check a chart: helm template CHART | gpu-bailiff check -")
         say(
             f"Checked {counted(checker.checked, 'GPU pod template')}: {tally}."
             if paths or not policy
@@ -54,24 +67,61 @@ def command(
     raise typer.Exit(BAD_INPUT if counts["error"] else NEGATIVE if counts["denied"] else 0)
 
 
-def _check(path: str, checker: Checker) -> Iterator[Remark]:
-    objects = 0
-    for file in [None] if path == "-" else files_in(Path(path)):
-        name = str(file or "<stdin>")
+def _folded(remarks: list[Remark]) -> Iterator[Remark]:
+    """In a repository the same note would bury the findings, so it is given once."""
+    notes = Counter(remark.message for remark in remarks if remark.severity == "note")
+    for remark in remarks:
+        if (count := notes.pop(remark.message, 0) if remark.severity == "note" else 1) > 1:
+            yield replace(remark, message=f"{remark.message} The same holds for {count - 1} more.")
+        elif count:
+            yield remark
+
+
+def _check(path: str, checker: Checker, exclude: Sequence[str], templates: list[str]) -> Iterator[Remark]:
+    """Adds the unrendered templates of a folder to `templates`. A file that is named itself is never passed over."""
+    files: Sequence[Path | None] = [None] if path == "-" else files_in(Path(path), exclude)
+    in_folder, empty = path != "-" and Path(path).is_dir(), bool(files) or not exclude
+    for file in files:
+        name, content = str(file or "<stdin>"), b""
         try:
             with file.open("rb") if file else sys.stdin.buffer as stream:
                 content = read_limited(stream)
-            for item in objects_in(content):
-                objects += 1
-                try:
-                    yield from checker.check(name, item)
-                except FileError as error:
-                    yield Remark(name, error.line, "error", error.cause)
+            if file and in_folder and is_chart_template(file, content):
+                templates.append(name)
+            elif not in_folder or may_hold_objects(content):
+                objects, remarks = _check_file(name, content, checker)
+                empty &= not objects
+                yield from remarks
         except FileError as error:
-            objects += 1
-            yield Remark(name, error.line, "error", error.cause)
+            if in_folder and has_template_syntax(content):
+                templates.append(name)
+            else:
+                empty = False
+                yield Remark(name, error.line, "error", error.cause)
         except OSError as error:
-            objects += 1
+            empty = False
             yield Remark(name, None, "error", error.strerror or str(error))
-    if not objects:
+    if empty:
         yield Remark(path, None, "warning", "it holds no Kubernetes object, which would have a `kind`")
+
+
+def _check_file(name: str, content: bytes, checker: Checker) -> tuple[int, list[Remark]]:
+    """How many objects it has, and what there is to say. Raises FileError."""
+    remarks: list[Remark] = []
+
+    def warn(line: int, cause: str) -> None:
+        remarks.append(Remark(name, line, "warning", cause))
+
+    objects = 0
+    try:
+        for item in objects_in(without_schemas(content), warn):
+            objects += 1
+            try:
+                remarks += checker.check(name, item)
+            except FileError as error:
+                remarks.append(Remark(name, error.line, "error", error.cause))
+    except FileError as error:
+        if not objects or has_template_syntax(content):
+            raise
+        remarks.append(Remark(name, error.line, "error", error.cause))
+    return objects, list(dict.fromkeys(remarks))  # an alias repeats its anchor's faults

@@ -11,25 +11,20 @@ import yaml
 from bailiff import names, yamlfile
 from bailiff.policy.environment import policy_from, policy_in_force
 from bailiff.policy.model import Policy
-from bailiff.yamlfile import FileError, line_of
+from bailiff.yamlfile import FileError, Warn, line_of
+from bailiffctl.offline.files import files_in as files_in
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000  # in one file, with every alias expanded
 # How JSON escapes an emoji. It is the one part of JSON that the YAML parser refuses.
 _SURROGATE_PAIR = re.compile(rb"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
-_SUFFIXES = (".yaml", ".yml", ".json")
+_DOCUMENT_START = re.compile(rb"\n(?=---\s)")
+_DEFINITION = re.compile(rb"\nkind: CustomResourceDefinition\s")
 
 
 class Mapping(dict[str, Any]):
     line: int
     lines: dict[str, int]
-
-
-def files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = (file for file in sorted(path.rglob("*")) if file.suffix.lower() in _SUFFIXES and file.is_file())
-    return [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
 
 
 def read_limited(file: BinaryIO) -> bytes:
@@ -38,11 +33,22 @@ def read_limited(file: BinaryIO) -> bytes:
     return content
 
 
-def objects_in(content: bytes) -> Iterator[Mapping]:
-    """The Kubernetes objects, with Lists opened. Raises FileError."""
+def objects_in(content: bytes, warn: Warn | None = None) -> Iterator[Mapping]:
+    """The Kubernetes objects, with Lists opened. Without `warn`, what is ambiguous is refused. Raises FileError."""
     content = _SURROGATE_PAIR.sub(lambda pair: rb"\U%08x" % ord(json.loads(b'"%s"' % pair[0])), content)
-    for node in yamlfile.documents(content, MAX_VALUES):
-        yield from _flattened(_value(node, yaml.constructor.SafeConstructor()))
+    for node in yamlfile.documents(content, MAX_VALUES, warn):
+        yield from _flattened(_value(node, yaml.constructor.SafeConstructor(), warn))
+
+
+def without_schemas(content: bytes) -> bytes:
+    """Empties each CustomResourceDefinition, which can have megabytes and describes no pod. Line numbers stay."""
+
+    def emptied(document: bytes) -> bytes:
+        if _DEFINITION.search(text := b"\n" + document) and text.count(b"\nkind:") == 1:
+            return b"--- {kind: CustomResourceDefinition}" + b"\n" * document.count(b"\n")
+        return document
+
+    return b"\n".join(map(emptied, _DOCUMENT_START.split(content)))
 
 
 def read_policy_file(path: Path) -> Policy:
@@ -79,13 +85,14 @@ def _flattened(value: object) -> Iterator[Mapping]:
             yield value
 
 
-def _value(node: yaml.Node, constructor: yaml.constructor.SafeConstructor) -> object:
+def _value(node: yaml.Node, constructor: yaml.constructor.SafeConstructor, warn: Warn | None) -> object:
     """As kubectl reads it: null is absent, and a date is text."""
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, constructor) for item in node.value]
+        return [_value(item, constructor, warn) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        pairs = [(key, value) for key, value in yamlfile.entries(node) if value.tag != yamlfile.NULL_TAG]
-        mapping = Mapping((key.value, _value(value, constructor)) for key, value in pairs)
+        entries = yamlfile.entries_as_kubectl(node, warn) if warn else yamlfile.entries(node)
+        pairs = [(key, value) for key, value in entries if value.tag != yamlfile.NULL_TAG]
+        mapping = Mapping((key.value, _value(value, constructor, warn)) for key, value in pairs)
         mapping.line, mapping.lines = line_of(node), {key.value: line_of(key) for key, _ in pairs}
         return mapping
     if node.tag.rpartition(":")[2] in ("int", "float", "bool", "null") and ":" not in node.value:

@@ -1,5 +1,6 @@
 """Puts each pod template of a manifest before the webhook's own code."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -7,16 +8,21 @@ import msgspec
 
 from bailiff import names
 from bailiff.gpus.stacks import stack_of
+from bailiff.gpus.unjudged import unjudged_resources
 from bailiff.kube.objects import Meta, dig
+from bailiff.policy.shadows import shadow_warnings
 from bailiff.quantities import parse_quantity
 from bailiff.text import quoted
 from bailiff.yamlfile import FileError
 from bailiffctl.offline.documents import Mapping, policy_in_configmap
+from bailiffctl.offline.pods import passed_through, pods_in
 from webhook.admission import Submission, admit
 from webhook.facts import Cluster, Finding, concerns_gpus
 from webhook.objects import WORKLOAD_KINDS, Template, Workload, WorkloadSpec
+from webhook.rules import unjudged
 
 Severity = Literal["error", "denied", "warning", "note"]
+_PLACEHOLDER = re.compile(r"\{\{|\$[{(A-Za-z]")  # for a workflow engine, or envsubst
 
 
 class Remark(msgspec.Struct, frozen=True):
@@ -37,28 +43,50 @@ class Checker:
         """Raises FileError."""
         kind, name = item["kind"], dig(item, "metadata", "name") or dig(item, "metadata", "generateName") or ""
         if (kind, name) == ("ConfigMap", names.POLICY_CONFIGMAP):
-            policy_in_configmap(item)
-        for template in _templates(item) if kind != "CustomResourceDefinition" else ():
+            for text in shadow_warnings(policy_in_configmap(item)):
+                yield Remark(file, item.line, "warning", text, f"{kind}/{name}")
+        if kind == "CustomResourceDefinition":
+            return
+        requests = self._cluster.policy.requests
+        for template, path in pods_in(item, requests.extra_resources):
             for line, severity, finding in self._template(item, template):
                 message = str(finding) if finding.rule else finding.text
+                message = message.replace(f'container "{path}"', path) if path else message
                 yield Remark(file, line, severity, message, f"{kind}/{name}", finding.rule)
+        if "kubevirt.io/" in str(item.get("apiVersion")) and requests.rules.get(unjudged.RULE) != "off":
+            for line, resource in passed_through(item, requests.extra_resources):
+                yield Remark(file, line, "warning", str(unjudged.finding(resource)), f"{kind}/{name}", unjudged.RULE)
 
     def _template(self, item: Mapping, raw: Mapping) -> Iterator[tuple[int, Severity, Finding]]:
         kind, extra = item["kind"], self._cluster.policy.requests.extra_resources
         spec = raw if "containers" in raw else raw["spec"]
         unquoted = list(_unquoted(item, raw, spec))
-        _check_quantities(spec, extra)
+        amounts = list(_extended_amounts(spec, extra))
+        if blanks := [(line, name) for line, name, value in amounts if _PLACEHOLDER.search(value)]:
+            for line, name in blanks:
+                yield line, "warning", Finding("", f"{name} is filled in later, so this pod is not checked.")
+            return
+        for line, name, value in amounts:
+            try:
+                parse_quantity(value)
+            except ValueError as error:
+                raise FileError(line, f"{name}: {error}") from None
         try:
             metadata = msgspec.convert(item.get("metadata", {}), Meta)
             template = msgspec.convert({"metadata": raw.get("metadata", {}), "spec": spec}, Template)
         except msgspec.ValidationError as error:
             raise FileError(raw.line, f"not a valid {kind}: {error}") from None
-        if not concerns_gpus(template, extra):
+        sent = concerns_gpus(template, extra)  # to the webhook
+        if not sent and not any(unjudged_resources(container, extra) for container in template.containers):
+            return
+        reviewed = template if kind == "Pod" else Workload(metadata, WorkloadSpec(template))
+        decision = admit(Submission(kind, metadata.namespace or self._namespace, reviewed), self._cluster, self._now)
+        if not sent:
+            found = [finding for finding in (*decision.denials, *decision.warnings) if finding.rule == unjudged.RULE]
+            yield from ((_line(finding, item, raw, spec), "warning", finding) for finding in found)
             return
         self.checked += 1
         yield from ((line, "denied", Finding("unquoted-value", text)) for line, text in unquoted)
-        reviewed = template if kind == "Pod" else Workload(metadata, WorkloadSpec(template))
-        decision = admit(Submission(kind, metadata.namespace or self._namespace, reviewed), self._cluster, self._now)
         builtin = kind == "Pod" or (kind in WORKLOAD_KINDS and "." not in str(item.get("apiVersion")))
         graded: list[tuple[Severity, Finding]] = [("denied", finding) for finding in decision.denials]
         for severity, finding in graded + [("warning", finding) for finding in decision.warnings]:
@@ -66,17 +94,6 @@ class Checker:
             if builtin or finding.field != "schedulerName" or template.spec.scheduler_name:
                 yield _line(finding, item, raw, spec), severity, finding
         yield from ((raw.line, "note", Finding("", note)) for note in decision.notes)
-
-
-def _templates(value: object) -> Iterator[Mapping]:
-    """Anything with `spec.containers` or, as in KServe, with `containers` of its own."""
-    if isinstance(value, Mapping) and any(
-        isinstance(dig(value, *path), list) for path in (["spec", "containers"], ["containers"])
-    ):
-        yield value
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _templates(child)
 
 
 def _mappings(value: object) -> list[Mapping]:
@@ -87,15 +104,13 @@ def _containers(spec: Mapping) -> list[Mapping]:
     return _mappings(spec.get("containers")) + _mappings(spec.get("initContainers"))
 
 
-def _check_quantities(spec: Mapping, extra_resources: tuple[str, ...]) -> None:
+def _extended_amounts(spec: Mapping, extra_resources: tuple[str, ...]) -> Iterator[tuple[int, str, str]]:
+    """The line, name and value of every extended resource, as the webhook reads them all."""
     for container in _containers(spec):
         for amounts in _mappings([dig(container, "resources", side) for side in ("limits", "requests")]):
             for name, value in amounts.items():
-                try:
-                    if stack_of(name, extra_resources) or "/" in name:
-                        parse_quantity(str(value))
-                except ValueError as error:
-                    raise FileError(amounts.lines[name], f"{name}: {error}") from None
+                if stack_of(name, extra_resources) or "/" in name:
+                    yield amounts.lines[name], name, str(value)
 
 
 def _unquoted(item: Mapping, template: Mapping, spec: Mapping) -> Iterator[tuple[int, str]]:

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from bailiff.policy.parse import parse_policy
 from bailiff.yamlfile import FileError
-from bailiffctl.offline.documents import objects_in
+from bailiffctl.offline.documents import objects_in, without_schemas
+from bailiffctl.offline.files import files_in
 from bailiffctl.offline.verdicts import Checker
 from tests.support import ROOT, cli
 from tests.support.requests import CASES
@@ -114,7 +115,7 @@ def test_a_broken_file_is_named_and_the_others_are_still_checked(tmp_path):
         "indent.yaml": (b"kind: Pod\nspec:\n  a: 1\n b: 2\n", ":4: not valid YAML"),
         "quantity.yaml": (BAD.replace("150", "8GB").encode(), ':21: tencent.com/vcuda-core: "8GB" is not a quantity'),
         "latin.yaml": (b"kind: caf\xe9\n", ": not UTF-8"),
-        "helm.yaml": (b"kind: Pod\nname: {{ .Values.x }}\n", ":2: a key must be plain text"),
+        "alert.yaml": (b"kind: Rule\ntext: '{{ $value }}'\n a: 1\n", ":3: not valid YAML"),
         "large.yaml": (b"#" * 17_000_000, ": larger than 16 MiB"),
     }
     for name, (content, _) in broken.items():
@@ -142,3 +143,120 @@ def test_no_damage_to_a_manifest_causes_anything_but_a_message(start, length, no
         assert all(remark.line for remark in remarks((text[:start] + noise + text[start + length :]).encode()))
     except FileError as error:
         assert error.cause
+
+
+AMBIGUOUS = """\
+kind: ConfigMap
+metadata:
+  annotations: &m {a: "1", b: "1"}
+  labels: &m {a: "2", c: "2"}
+data:
+  a: own
+  z: first
+  z: last
+  <<: [*m, {c: second, d: "4"}]
+  d: own
+"""
+
+
+def test_repeated_keys_and_anchors_are_read_as_kubectl_does_but_not_in_a_policy():
+    lines = []
+    (item,) = objects_in(AMBIGUOUS.encode(), lambda line, _: lines.append(line))
+    assert item["data"] == {"a": "2", "c": "2", "d": "own", "z": "last"}  # from `kubectl label --local`
+    assert lines == [4, 8, 9]
+    for policy in ("idle: {timeout: 1h, timeout: 2h}", "idle: {timeout: &t 1h, maxTimeout: &t 2h}"):
+        with pytest.raises(FileError, match=r"already on line|defined again"):
+            parse_policy(policy)
+
+
+OPERATORS = """\
+kind: InferenceService
+spec:
+  predictor:
+    containers: [{name: agent}]
+    model:
+      resources: {limits: {nvidia.com/gpu: 0.5}}
+---
+kind: NIMService
+spec:
+  schedulerName: other
+  annotations: {gpu-bailiff/idle-timeout: soon}
+  resources: {limits: {volcano.sh/gpu-number: 1}}
+---
+kind: Workflow
+spec:
+  templates:
+    - container: {resources: {requests: {tencent.com/vcuda-core: 150}}}
+    - container: {resources: {limits: {nvidia.com/gpu: "{{inputs.parameters.gpus}}"}}}
+    - container: {resources: {limits: {cpu: 1}}}
+"""
+
+
+def test_a_request_outside_any_pod_template_is_checked():
+    found = [remark for remark in remarks(OPERATORS.encode()) if remark.severity != "note"]
+    assert [(remark.line, remark.rule) for remark in found] == [
+        (6, "fraction"),
+        (10, "scheduler-name"),
+        (11, "idle-timeout"),
+        (17, "vcuda-core"),
+        (18, ""),
+    ]
+    assert found[0].message.startswith("spec.predictor.model.resources: nvidia.com/gpu is 0.5")
+    assert "filled in later" in found[-1].message
+
+
+UNKNOWN = """\
+kind: Pod
+spec: {containers: [{name: a, resources: {limits: {aliyun.com/gpu-mem: 4}}}]}
+---
+apiVersion: kubevirt.io/v1
+kind: VirtualMachineInstance
+spec: {domain: {devices: {gpus: [{name: a, deviceName: nvidia.com/TU104GL_Tesla_T4}]}}}
+"""
+
+
+def test_gpus_of_unknown_stacks_are_named_and_never_denied_as_the_webhook_does_not_see_them():
+    found = remarks(UNKNOWN.encode(), "requests: {rules: {unjudged-gpu: enforce}}")
+    assert [(r.line, r.severity, r.rule) for r in found] == [
+        (2, "warning", "unjudged-gpu"),
+        (6, "warning", "unjudged-gpu"),
+    ]
+    assert remarks(UNKNOWN.encode(), "requests: {rules: {unjudged-gpu: off}}") == []
+
+
+def test_a_definition_is_not_parsed_and_later_lines_keep_their_numbers():
+    definition = "apiVersion: v1\nkind: CustomResourceDefinition\nspec:\n  schema: large\n"
+    content = f"{definition}---\n{BAD}---\n{definition}".encode()
+    assert b"schema" not in without_schemas(content)
+    assert findings(without_schemas(content)) == findings(content) == [(line + 5, rule) for line, rule in EXPECTED]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.mark.parametrize("glob", ["old", "a/old", "./a/old/", "a/old/*", "*/old/**", "x.*", "{top}/a"])
+def test_files_are_excluded_by_name_or_path(tmp_path, glob):
+    write(tmp_path, {"a/old/x.yaml": "", "b/older.yaml": "", ".git/y.yaml": ""})
+    assert files_in(tmp_path, [glob.format(top=tmp_path)]) == [tmp_path / "b/older.yaml"]
+
+
+def test_in_a_repository_templates_are_counted_and_what_works_only_gets_warnings(tmp_path):
+    files = {
+        "chart/Chart.yaml": "name: chart",
+        "chart/templates/valid.yaml": BAD.replace("150", '"{{ .Values.cores }}"'),
+        "other/pod.yaml": "kind: Pod\nname: {{ .Name }}\n",
+        "data.json": "not even JSON: [",
+        "old/bad.yaml": BAD,
+        "twice.yaml": AMBIGUOUS,
+        "policy": "profiles: [{name: all}, {name: jobs, match: {kinds: [Job]}}]",
+    }
+    write(tmp_path, files)
+    result = cli("check", tmp_path, "--exclude", "old", "--policy", tmp_path / "policy")
+    assert result.returncode == 0
+    assert "Skipped 2 unrendered templates." in result.stdout
+    assert 'profile "jobs" never applies' in result.stdout
+    assert "0 denials, 4 warnings, 0 errors" in result.stdout
+    assert "pod.yaml:2: a key must be plain text" in cli("check", tmp_path / "other/pod.yaml").stdout
