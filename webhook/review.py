@@ -10,6 +10,7 @@ from prometheus_client import Counter
 from bailiff import names
 from bailiff.kube.objects import Data, Json, Object, Partial
 from bailiff.policy.environment import policy_from
+from bailiff.policy.shadows import shadow_warnings
 from bailiff.text import printable
 from webhook import admission, submitter
 from webhook.admission import Decision, Submission
@@ -111,10 +112,10 @@ def _check_policy(request: _Request) -> Decision:
     ):
         return Decision()
     try:
-        policy_from(new.data, os.environ)
+        policy = policy_from(new.data, os.environ)
     except ValueError as error:
         return Decision([Finding("policy", f"{names.POLICY_KEY}: {error}")])
-    return Decision()
+    return Decision(warnings=[Finding("policy", text) for text in shadow_warnings(policy)])
 
 
 def _fill(response: Json, decision: Decision) -> str:

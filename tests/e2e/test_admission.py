@@ -233,6 +233,10 @@ def test_a_bad_edit_of_the_policy_is_refused_at_apply(sandbox):
         sandbox.api.put(manifests.policy("idle: {timeot: 2h}"))
     with pytest.raises(ApiError, match=r"no key policy\.yaml"):
         sandbox.api.put(manifests.policy("") | {"data": {"policy.yml": ""}})
+    shadowed = manifests.policy("profiles: [{name: all}, {name: jobs, match: {kinds: [Job]}}]")
+    applied = sandbox.plane.tool("kubectl", "apply", "-f", "-", stdin=json.dumps(shadowed))
+    assert applied.returncode == 0
+    assert 'profile "jobs" never applies' in applied.stderr
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)

@@ -19,6 +19,7 @@ from tests.support import ROOT
 
 SHIPPED = yaml.safe_load((ROOT / "k8s/policy.yaml").read_text())["data"]["policy.yaml"]
 REFERENCE = (ROOT / "docs/policy.md").read_text().split("```yaml\n")[1].split("```")[0]
+PROFILES = (ROOT / "docs/policy.md").read_text().split("## Profiles")[1].split("```yaml\n")[1].split("```")[0]
 BOMB = "a: &a [x, x]\n" + "".join(
     f"{b}: &{b} [*{a}, *{a}, *{a}, *{a}, *{a}]\n" for a, b in zip("abcdefghijklmno", "bcdefghijklmnop", strict=True)
 )
@@ -207,8 +208,9 @@ def test_durations_round_trip(text, seconds):
         ({"app": "jupyterhub", "component": "hub"}, ("ReplicaSet", "Deployment"), "default"),
     ],
 )
-def test_the_shipped_policy_knows_notebooks(labels, kinds, profile):
-    policy = parse_policy(SHIPPED)
+@pytest.mark.parametrize("text", [SHIPPED, PROFILES], ids=["shipped", "documented"])
+def test_the_example_policies_know_notebooks(text, labels, kinds, profile):
+    policy = parse_policy(text)
     assert policy.profile_for(Subject("lab", {}, labels, kinds)).name == profile
     assert list(shadow_warnings(policy)) == []
 
