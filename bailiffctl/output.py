@@ -4,12 +4,14 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NoReturn
 
 import msgspec
 import typer
 
 from bailiff.text import printable
+from bailiff.times import parse_instant
 
 NEGATIVE, BAD_INPUT = 1, 2
 
@@ -21,6 +23,12 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
 
 def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def local_time(instant: float | str) -> str:
+    """In this machine's time zone, which it names. Text is an RFC 3339 time."""
+    seconds = parse_instant(instant) if isinstance(instant, str) else instant
+    return datetime.fromtimestamp(seconds).astimezone().strftime("%b %d %H:%M %Z")
 
 
 def _width() -> int | None:

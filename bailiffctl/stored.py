@@ -34,7 +34,10 @@ async def read_policy(kube: Kube) -> Policy | None:
 
 async def read_reaper(kube: Kube, now: float) -> tuple[state.State | None, Summary | None]:
     """Its state, and its summary if that is recent."""
-    configmap = await read_own(kube, names.STATE_CONFIGMAP)
+    return decode_reaper(await read_own(kube, names.STATE_CONFIGMAP), now)
+
+
+def decode_reaper(configmap: Data | None, now: float) -> tuple[state.State | None, Summary | None]:
     data, stored = configmap.data if configmap else {}, None
     with suppress(ValueError):
         stored = state.decode_state(data)

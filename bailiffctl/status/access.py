@@ -1,0 +1,23 @@
+"""What the caller may not read is noted with the right that it takes, so that it never shows as a default."""
+
+from collections.abc import Awaitable
+from typing import Literal, TypeVar
+
+from bailiff.kube.client import ApiError
+
+T = TypeVar("T")
+Topic = Literal["nodes", "policy", "namespaces", "state", "sweeps", "jobs", "claims"]
+
+
+class Access:
+    def __init__(self) -> None:
+        self.unknown: dict[Topic, str] = {}  # each with its cause
+
+    async def attempt(self, topic: Topic, right: str, read: Awaitable[T]) -> T | None:
+        try:
+            return await read
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self.unknown.setdefault(topic, f"needs the right to {right}")
+            return None

@@ -1,0 +1,94 @@
+"""The shape of the report."""
+
+from msgspec import Struct
+
+
+class Row(Struct, rename="camel"):
+    pass
+
+
+class Cards(Row):
+    """capacity = used + available + reserved. `unschedulable` overlaps those."""
+
+    capacity: float = 0
+    used: float = 0
+    available: float = 0
+    reserved: float = 0
+    unschedulable: float = 0
+
+
+class NodeRow(Cards, kw_only=True):
+    name: str
+    type: str
+    schedulable: bool
+
+
+class PodRow(Row):
+    namespace: str
+    name: str
+    node: str
+    workload: str
+    owner: str
+    gpus: float
+    state: str = "unjudged"  # busy, idle, warned, starting or unknown; waiting, with no node
+    verdict: str | None = None
+    message: str | None = None
+    utilization: int | None = None
+    low_utilization: bool = False
+    idle_since: str | None = None
+    idle_gpu_hours: float = 0
+    deadline: str | None = None
+    enforced: bool | None = None  # None where the caller cannot tell
+
+
+class WorkloadRow(Row):
+    namespace: str
+    workload: str
+    owner: str
+    gpus: float  # held; else waited for
+    state: str  # that of a pod, or reclaimed
+    pods: list[str] = []
+    verdict: str | None = None
+    message: str | None = None
+    idle_since: str | None = None
+    deadline: str | None = None
+    enforced: bool | None = None
+    keep_command: str | None = None
+    restore_command: str | None = None
+
+
+class OwnerRow(Row):
+    name: str
+    gpus: float = 0
+    idle: float = 0
+    idle_gpu_hours: float = 0
+    pods: int = 0
+    by_type: dict[str, float] = {}
+
+
+class ReclaimRow(Row):
+    at: str
+    namespace: str
+    workload: str
+    action: str
+    gpus: float
+    outcome: str
+
+
+class Report(Row):
+    at: str
+    mode: str  # observe, enforce, mixed (only some profiles enforce) or unknown
+    reaper_seen_at: str | None
+    mass_idle_hold_since: str | None
+    gpus: Cards | None  # None, like the nodes, for one namespace or one person
+    by_type: dict[str, Cards]
+    nodes: list[NodeRow]
+    owners: list[OwnerRow]
+    pods: list[PodRow]
+    waiting: list[PodRow]
+    jobs: dict[str, int]
+    reclaims: list[ReclaimRow]
+    workloads: list[WorkloadRow] = []
+    namespace: str | None = None
+    user: str | None = None
+    unknown: dict[str, str] = {}  # what could not be read, and why

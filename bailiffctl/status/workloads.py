@@ -1,0 +1,106 @@
+"""A row for each workload, grouped as the reaper groups them, with figures that cover all its pods."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from bailiff.kube.objects import Meta, dig
+from bailiffctl.fleet import Fleet
+from bailiffctl.status.pods import Listed, owner_named
+from bailiffctl.status.released import Released
+from bailiffctl.status.rows import PodRow, WorkloadRow
+from reaper import wording
+from reaper.owners.chain import workload_of
+from reaper.owners.methods import Method
+from reaper.reasons import Reason
+from reaper.summary import SUSPECTED_HANG
+from reaper.workloads import Workload, group
+
+# A workload is only as idle as its least idle pod.
+_LEAST_IDLE_FIRST = ("busy", "starting", "unknown", "unjudged", "warned", "idle", "waiting")
+_NEVER_RECLAIMED = (Reason.EXEMPT, Reason.UNSUPPORTED_OWNER, Reason.UNSAFE_RELEASE)
+
+
+def list_workloads(fleet: Fleet, pods: list[Listed]) -> Iterator[WorkloadRow]:
+    """Also marks each pod's row with whether its workload is enforced."""
+    held = [(pod.holder, pod.chain) for pod in pods if pod.holder]
+    by_top = {
+        workload_of(member.chain).item.metadata.uid: workload
+        for workload in group(held, fleet.policy, fleet.namespaces)
+        for member in workload.members
+    }
+    members: dict[tuple[str, str], list[PodRow]] = defaultdict(list)
+    for pod in pods:
+        uid = workload_of(pod.chain).item.metadata.uid
+        members[pod.row.namespace, by_top[uid].meta.uid if uid in by_top else uid].append(pod.row)
+    released = {each.link.item.metadata.uid: each for each in fleet.released}
+    for (_, uid), rows in members.items():
+        row = _row(rows, by_top.get(uid), fleet)
+        if uid in released:  # and its pods have not gone yet
+            row.restore_command, row.keep_command = wording.restore_command(released.pop(uid).link), None
+        yield row
+    yield from map(_released_row, released.values())
+
+
+def _row(pods: list[PodRow], workload: Workload | None, fleet: Fleet) -> WorkloadRow:
+    holders = [pod for pod in pods if pod.node]
+    lead = min(pods, key=lambda pod: (_LEAST_IDLE_FIRST.index(pod.state), pod.verdict != SUSPECTED_HANG))
+    enforced = _enforced(holders, workload, fleet)
+    for pod in holders:
+        pod.enforced = enforced
+    return WorkloadRow(
+        lead.namespace,
+        wording.reference(workload.top) if workload else lead.workload,
+        lead.owner,
+        round(sum(pod.gpus for pod in holders or pods), 6),
+        lead.state,
+        [pod.name for pod in pods],
+        lead.verdict,
+        lead.message,
+        lead.idle_since and max(pod.idle_since or "" for pod in pods),
+        lead.deadline and max(pod.deadline or "" for pod in pods),
+        enforced,
+        _keep_command(lead, workload, fleet),
+    )
+
+
+def _enforced(pods: list[PodRow], workload: Workload | None, fleet: Fleet) -> bool | None:
+    """A warning's own terms count first: the reaper may be on an earlier policy than the one that is stored."""
+    if any(pod.verdict in _NEVER_RECLAIMED for pod in pods):
+        return False
+    if warned := [pod.enforced for pod in pods if pod.enforced is not None]:
+        return any(warned)
+    if workload is None or fleet.unknown.keys() & {"policy", "namespaces"}:
+        return None
+    # An owner that the caller cannot read may be one that the reaper can, and that a profile names.
+    if any(member.chain[-1].kind is None for member in workload.members):
+        return None
+    return workload.enforced and isinstance(workload.method, Method)
+
+
+def _keep_command(lead: PodRow, workload: Workload | None, fleet: Fleet) -> str | None:
+    if not lead.deadline:
+        return None
+    if workload and workload.top.kind and "policy" not in fleet.unknown:
+        return wording.extend_command(workload)
+    target = lead.workload if workload and workload.top.kind else f"pod/{lead.name}"
+    return f"kubectl bailiff extend -n {lead.namespace} {target} 1h"
+
+
+def _released_row(released: Released) -> WorkloadRow:
+    link, record = released
+    try:
+        template = msgspec.convert(dig(link.item.spec, "template", "metadata") or {}, Meta)
+    except msgspec.ValidationError:  # a custom resource's template can be anything
+        template = Meta()
+    return WorkloadRow(
+        link.item.metadata.namespace,
+        wording.reference(link),
+        owner_named(template, link.item.metadata),
+        0,
+        "reclaimed",
+        verdict=Reason.RECLAIMED,
+        message=record.why,
+        restore_command=wording.restore_command(link),
+    )

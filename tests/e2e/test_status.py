@@ -1,0 +1,55 @@
+import json
+
+from bailiff import names
+
+
+def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
+    world.policy(idle={"timeout": "1h"})
+    world.node(cards=8)
+    user = world.user()
+    me = f"system:serviceaccount:{world.namespace}:edit"
+    world.workload("Deployment", "lab", {"replicas": 2})
+    world.workload("Deployment", "old", annotations={names.IDLE_TIMEOUT: "3s"}, labels={"userName": "dana"})
+    world.pod("train", activity="busy", annotations={"hub.jupyter.org/username": "dana"})
+    world.pod("huge", {"nvidia.com/gpu": 64})
+    for name in ("head", "worker"):
+        manifest = json.dumps(world.manifest(name, labels={"skypilot-cluster-name": "sky"}))
+        made = world.sandbox.plane.tool("kubectl", "create", "--as", me, "-f", "-", stdin=manifest)
+        assert made.returncode == 0, made.stderr
+    world.running(None, 6)
+    reaper = world.reaper()
+    world.gone("old")
+    world.verdict("lab", "Idle")
+    world.verdict("head", "Idle")
+    world.sweeps(2)
+    reaper.stop()
+
+    def status(*arguments, kubeconfig=user):
+        result = world.cli("status", *arguments, kubeconfig=kubeconfig)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout) if "json" in arguments else result.stdout
+
+    report = status("-n", world.namespace, "-o", "json")
+    assert {
+        w["workload"]: (w["state"], w["gpus"], w["enforced"], bool(w["deadline"])) for w in report["workloads"]
+    } == {
+        "deployment/lab": ("idle", 2, None, True),
+        "deployment/old": ("reclaimed", 0, None, False),
+        "pod/head": ("idle", 2, None, True),
+        "pod/huge": ("waiting", 64, None, False),
+        "pod/train": ("unjudged", 1, None, False),
+    }
+    assert (report["mode"], report["gpus"], report["nodes"]) == ("unknown", None, [])
+    assert {"nodes", "policy", "state"} <= report["unknown"].keys()
+    text = status("-n", world.namespace)
+    assert f"kubectl bailiff extend -n {world.namespace} deployment/lab" in text
+    assert f"kubectl bailiff restore -n {world.namespace} deployment/old" in text
+    assert "observe" not in text
+    assert "no recent word" not in text
+
+    assert [w["pods"] for w in status("--mine", "-o", "json")["workloads"]] == [["head", "worker"]]
+    admins = status("--mine", kubeconfig=None)
+    assert (f"{world.namespace}/deployment/lab" in admins, "train" in admins, "old" in admins) == (True, False, False)
+    plain = world.cli("status", kubeconfig=user)
+    assert (plain.returncode, f"-n {world.namespace}" in plain.stderr) == (2, True)
+    assert world.cli("status", "-n", "default", kubeconfig=user).returncode == 2
