@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 from bailiff.policy.model import Policy
 from bailiff.times import HOUR, MINUTE, format_duration, format_instant
-from bailiffctl.backtest.replay import Reclaim, Replay
+from bailiffctl.backtest.basis import Applied, Coverage, TallyingReplay
+from bailiffctl.backtest.replay import Reclaim
 from bailiffctl.report import Row
 from reaper.telemetry.prometheus import NODE_LABELS, PrometheusClient
 from reaper.telemetry.readings import Reading
@@ -29,7 +30,7 @@ class Outcome(Row):
 
 
 class Backtest(Row):
-    start: str
+    start: str  # of what was asked for
     end: str
     pods: int
     held_gpu_hours: float
@@ -38,6 +39,10 @@ class Backtest(Row):
     timeouts: list[Outcome]
     reclaims: list[Reclaim]
     caveats: tuple[str, ...] = CAVEATS
+    applied: list[Applied] = []
+    covered_from: str | None = None
+    covered_to: str | None = None
+    covered_hours: float = 0  # without gaps
 
 
 async def backtest(
@@ -45,7 +50,8 @@ async def backtest(
 ) -> Backtest:
     """Raises FetchError."""
     end = await client.now()
-    replay, interval = Replay(policy, timeouts), policy.telemetry.interval
+    replay, interval = TallyingReplay(policy, timeouts), policy.telemetry.interval
+    coverage = Coverage(policy.telemetry.max_gap)
     position, sweeps = end - seconds, 4
     # Chunks grow while history is empty, and must still be small enough for today's fleet when it begins.
     most = min(_MAX_CHUNK / interval, _fitting(sweeps, await client.readings(end, sweeps * interval, _node)))
@@ -53,6 +59,7 @@ async def backtest(
         moments = [position + interval * (index + 1) for index in range(sweeps)]
         readings = await client.readings(moments[-1], moments[-1] - position, _node)
         times = [reading.at for reading in readings]
+        coverage.add(times)
         for moment in moments:
             if position < end:
                 replay.step(readings[bisect_right(times, position) : bisect_right(times, moment)], moment)
@@ -68,9 +75,21 @@ async def backtest(
         )
         for timeout, found in zip([policy.idle.timeout, *timeouts], replay.reclaims, strict=True)
     )
+    if len({each.timeout for each in replay.applied}) == 1:
+        draft.timeout = replay.applied[0].timeout
     hours = (round(replay.held_gpu_hours, 2), round(replay.unknown_gpu_hours, 2))
     return Backtest(
-        format_instant(end - seconds), format_instant(end), replay.pods, *hours, draft, others, replay.reclaims[0]
+        format_instant(end - seconds),
+        format_instant(end),
+        replay.pods,
+        *hours,
+        draft,
+        others,
+        replay.reclaims[0],
+        applied=replay.applied,
+        covered_from=format_instant(coverage.first) if coverage.first else None,
+        covered_to=format_instant(coverage.last) if coverage.last else None,
+        covered_hours=round(coverage.seconds / HOUR, 2),
     )
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +15,10 @@ from rich.progress import Progress
 from bailiff.policy.model import Auth, Policy, Prometheus
 from bailiff.policy.parse import parse_url
 from bailiff.text import counted
+from bailiff.times import format_duration, parse_instant
 from bailiffctl import options
 from bailiffctl.backtest.history import TIMEOUTS, Backtest, backtest
-from bailiffctl.output import NEGATIVE, fail, print_json, say, table
+from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say, table
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusClient
 
@@ -69,7 +71,8 @@ def command(
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("bailiffctl.backtest", "."), autoescape=True, trim_blocks=True
         )
-        typer.echo(pages.get_template("report.html").render(result=result, counted=counted))
+        words = {"coverage": _coverage(result, lambda at: f"{at[:10]} {at[11:16]} UTC"), "applied": _applied(result)}
+        typer.echo(pages.get_template("report.html").render(words, result=result, counted=counted))
     else:
         _print(result)
 
@@ -84,11 +87,26 @@ async def _run(
             return await backtest(client, draft, seconds, timeouts, lambda done: bar.update(task, completed=done))
 
 
+def _coverage(result: Backtest, written: Callable[[str], str]) -> str:
+    asked = format_duration(parse_instant(result.end) - parse_instant(result.start))
+    first, last = written(result.covered_from or result.start), written(result.covered_to or result.end)
+    return (
+        f"History covers {counted(round(result.covered_hours, 1) or result.covered_hours, 'hour')} of the {asked} "
+        f"asked for, from {first} to {last}. In it, {counted(result.pods, 'pod')} held {result.held_gpu_hours:g} "
+        f"GPU-hours, of which {result.unknown_gpu_hours:g} cannot be judged."
+    )
+
+
+def _applied(result: Backtest) -> str:
+    terms = (f"timeout {each.timeout} to {counted(each.pods, 'pod')}, from {each.source}" for each in result.applied)
+    return f"The draft gives {'; '.join(terms) or 'no pod a timeout'}."
+
+
 def _print(result: Backtest) -> None:
-    held = f"{counted(result.pods, 'pod')} held {result.held_gpu_hours:g} GPU-hours"
-    say(f"From {result.start} to {result.end}, {held}, of which {result.unknown_gpu_hours:g} cannot be judged.")
+    say(_coverage(result, local_time))
+    say(_applied(result))
     say()
-    outcomes = [(f"draft ({result.draft.timeout})", result.draft), *((o.timeout, o) for o in result.timeouts)]
+    outcomes = [("draft", result.draft), *((o.timeout, o) for o in result.timeouts)]
     table(
         ["TIMEOUT", "RECLAIMS", "GPU-HOURS WON", "REGRETS"],
         [(name, o.reclaims, o.gpu_hours, o.regrets) for name, o in outcomes],
@@ -96,10 +114,16 @@ def _print(result: Backtest) -> None:
     if result.reclaims:
         say()
         rows = [
-            (f"{r.namespace}/{r.pod}", r.gpus, r.at[5:16], r.gpu_hours, (r.worked_again_at or "")[5:16])
+            (
+                f"{r.namespace}/{r.pod}",
+                r.gpus,
+                local_time(r.at),
+                r.gpu_hours,
+                r.worked_again_at and local_time(r.worked_again_at),
+            )
             for r in result.reclaims
         ]
-        table(["THE DRAFT RECLAIMS", "GPUS", "AT (UTC)", "GPU-HOURS", "WORKED AGAIN"], rows)
+        table(["THE DRAFT RECLAIMS", "GPUS", "AT", "GPU-HOURS", "WORKED AGAIN"], rows)
     say()
     for caveat in ("A regret is a reclaimed pod that worked again later.", *result.caveats):
         say(caveat, lead="- ")

@@ -9,13 +9,15 @@ from bailiff.policy import model
 from bailiff.times import parse_instant
 from bailiffctl.backtest import history as chunks
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
-from bailiffctl.sandbox.processes import own_address
+from bailiffctl.sandbox.processes import own_address, wait_for
 from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.scenarios import dcgm_rows
 from reaper.telemetry.prometheus import PrometheusClient
-from tests.support import cli, history
+from tests.support import ROOT, cli, history
+from tests.support.browser import browse
 
 HOUR = 3600
+_CELLS = "[...document.querySelectorAll('#timeouts tbody tr')].map(row => [...row.cells].map(c => c.innerText.trim()))"
 # Over 8 hours: each pod's namespace, and the hours in which it is idle.
 PODS = {
     "always-busy": ("ml", (0, 0)),
@@ -99,12 +101,28 @@ def test_a_draft_policy_and_the_html_report(past, tmp_path):
         "backtest", "--prometheus", past[0], "--since", "9h", "--policy", tmp_path / "draft.yaml", "-o", "html"
     ).stdout
     assert "<b>1 reclaim</b>" in page
+    assert ("timeout 2h to 5 pods, from profile slow" in page, "timeout 1h" in page) == (True, False)
+    assert "covers 8 hours of the 9h asked for" in page
     assert ("abandoned&lt;script&gt;" in page, "<script" in page, page.count("<rect"), "knows no owners" in page) == (
         True,
         False,
         12,
         True,
     )
+
+
+@pytest.mark.browser
+def test_the_html_report_gives_its_figures_legibly_on_a_phone(past, tmp_path):
+    timeouts = "10m,20m,30m,45m,1h,1h30m,2h,3h,4h,6h,8h,24h"
+    html = cli("backtest", "--prometheus", past[0], "--since", "9h", "--timeouts", timeouts, "-o", "html").stdout
+    (tmp_path / "report.html").write_text(html)
+    with browse((tmp_path / "report.html").as_uri(), tmp_path) as page:
+        page.resize(390, 1400)
+        wait_for(lambda: page.count("li"), "the page")
+        rows = {cells[0]: cells[1:] for cells in page.value(_CELLS)}
+        assert (len(rows), rows["30m"][::2], rows["8h"]) == (13, ["3", "2"], ["0", "0", "0"])
+        assert (page.scrolls_sideways(), page.count("svg text")) == (False, 0)
+        page.screenshot(ROOT / "build" / "backtest-phone.png")
 
 
 def test_no_answer_and_no_series_are_said_in_one_line(past, tmp_path):

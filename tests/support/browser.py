@@ -42,6 +42,23 @@ class Page:
         self.value("document.getElementById('filter').select()")
         self.call("Input.insertText", text=words)
 
+    def resize(self, width, height=900):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def focus(self, selector):
+        assert self.value(
+            f"{{const e = document.querySelector({json.dumps(selector)}); e.focus(); e === document.activeElement}}"
+        )
+
+    def press(self, key):
+        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def scrolls_sideways(self):
+        boxes = "[...document.querySelectorAll('html, section, section > div, .entries')]"
+        return self.value(f"{boxes}.some(box => box.scrollWidth > box.clientWidth)")
+
     def screenshot(self, path):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
@@ -51,6 +68,7 @@ class Page:
 def browse(url, folder):
     program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "install Chromium, or name it in CHROMIUM"
+    folder.mkdir(exist_ok=True)
     flags = [
         *_QUIET.split(),
         "--remote-debugging-port=0",
@@ -72,7 +90,7 @@ def browse(url, folder):
             "a tab",
         )
         page = Page(websocket.create_connection(tabs[0]["webSocketDebuggerUrl"], timeout=60, suppress_origin=True))
-        page.call("Emulation.setDeviceMetricsOverride", width=1280, height=900, deviceScaleFactor=1, mobile=False)
+        page.resize(1280)
         page.call("Page.navigate", url=url)
         yield page
     finally:
