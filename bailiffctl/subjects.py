@@ -6,6 +6,7 @@ import msgspec
 
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, Unstructured
+from bailiff.kube.resources import NAMESPACES
 from bailiff.policy.model import Policy
 from bailiff.text import quoted
 from reaper.owners.chain import Link
@@ -43,12 +44,43 @@ class Subject(NamedTuple):
 
 
 async def find_subject(kube: Kube, text: str, namespace: str | None, policy: Policy | None) -> Subject:
+    """Also takes NAMESPACE/KIND/NAME and NAMESPACE/POD, as `status` prints them. KIND/NAME goes before the latter."""
     word, slash, name = text.rpartition("/")
-    if not name or (slash and not word):
+    if not all(text.split("/")):
         raise ApiError(400, f"{quoted(text)} is not POD or KIND/NAME")
-    kind = await _kind(kube, word.lower(), known_kinds(policy.owners if policy else ())) if slash else POD
-    subject = Subject(kind, namespace or kube.namespace, name, None)
+    if not slash:
+        return await _read(kube, POD, namespace or kube.namespace, name)
+    kinds = known_kinds(policy.owners if policy else ())
+    if word.count("/") == 1:
+        own, word = word.split("/")
+        if namespace not in (None, own):
+            raise ApiError(400, f"{quoted(text)} is not in namespace {namespace}")
+        return await _read(kube, await _kind(kube, word.lower(), kinds), own, name)
+    may_be_namespace = namespace in (None, word)
+    try:
+        subject = await _read(kube, await _kind(kube, word.lower(), kinds), namespace or kube.namespace, name)
+    except ApiError as error:
+        if may_be_namespace and error.status in (403, 404) and (pod := await _pod_in(kube, word, name)):
+            return pod
+        raise
+    pod = await _pod_in(kube, word, name) if may_be_namespace and not subject.document else None
+    return pod if pod and pod.document else subject
+
+
+async def _read(kube: Kube, kind: Kind, namespace: str, name: str) -> Subject:
+    subject = Subject(kind, namespace, name, None)
     return subject._replace(document=await kube.find(subject.path, Json))
+
+
+async def _pod_in(kube: Kube, namespace: str, name: str) -> Subject | None:
+    """None unless the caller has such a namespace. The pod itself may be gone."""
+    try:
+        pod = await _read(kube, POD, namespace, name)
+        return pod if pod.document or await kube.find(NAMESPACES.path(name=namespace), Json) else None
+    except ApiError as error:
+        if error.status not in (400, 403):
+            raise
+        return None
 
 
 async def _kind(kube: Kube, word: str, kinds: Kinds) -> Kind:
