@@ -16,12 +16,13 @@ from bailiff.policy.model import Policy
 from bailiffctl import stored
 from bailiffctl.legacy import POD_DEVICES
 from bailiffctl.status.access import Access, Topic
+from bailiffctl.status.pulse import Pulse, pulse_of
 from bailiffctl.status.released import Released, read_released
 from reaper.owners.chain import Chain, pod_link
 from reaper.owners.kinds import known_kinds
 from reaper.owners.lookup import LiveOwners
 from reaper.state import State
-from reaper.summary import Summary
+from reaper.summary import Summary, decode_summary
 from webhook.facts import asks_for_gpus
 from webhook.objects import Workload
 
@@ -65,6 +66,7 @@ class Fleet:
     namespaces: dict[tuple[str, str], Object] = field(default_factory=dict)  # where a profile needs their labels
     released: list[Released] = field(default_factory=list)
     unknown: dict[Topic, str] = field(default_factory=dict)
+    pulse: Pulse = field(default_factory=Pulse)
 
 
 async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
@@ -88,7 +90,9 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
     state, summary = stored.decode_reaper(reaper, now)
     # Listing every kind in every namespace is slow, so there the state says which kinds have been reclaimed.
     reclaimed = {reclaim.kind for reclaim in state.reclaims} if state else set()
-    released = await read_released(kube, (k for k in kinds.values() if namespace or k.kind in reclaimed), namespace)
+    every_kind = namespace or "state" in access.unknown
+    released = await read_released(kube, (k for k in kinds.values() if every_kind or k.kind in reclaimed), namespace)
+    pulse = await _pulse(kube, access, reaper, policy, now)
     claims = await _claims(kube, access, namespace)
     if not any(pod.spec.resource_claims for pod in pods):
         access.unknown.pop("claims", None)
@@ -106,6 +110,7 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         await _namespaces(kube, access, namespace) if any(p.match.namespace_labels for p in policy.profiles) else {},
         released,
         access.unknown,
+        pulse,
     )
 
 
@@ -121,6 +126,14 @@ async def _policy(kube: Kube, access: Access) -> Policy:
     except ValueError as error:
         access.unknown["policy"] = f"the stored one is invalid, so the reaper may be on an earlier one ({error})"
         return Policy()
+
+
+async def _pulse(kube: Kube, access: Access, state: Data | None, policy: Policy, now: float) -> Pulse:
+    read = kube.find(resources.LEASES.path(names.NAMESPACE, names.REAPER), Unstructured)
+    lease = await access.attempt("sweeps", f"get the Lease {names.NAMESPACE}/{names.REAPER}", read)
+    pulse = pulse_of(lease, decode_summary(state.data) if state else None, policy.telemetry.interval, now)
+    hidden = "state" in access.unknown and (lease or "sweeps" in access.unknown)  # where a sign of it may be
+    return Pulse() if hidden and not pulse.seen_at else pulse
 
 
 async def _namespaces(kube: Kube, access: Access, only: str) -> dict[tuple[str, str], Object]:

@@ -14,6 +14,7 @@ from bailiff.text import printable
 from bailiff.times import parse_instant
 
 NEGATIVE, BAD_INPUT = 1, 2
+_UNLIMITED = 1_000_000  # columns
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
@@ -48,23 +49,22 @@ def heading(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [list(header)] + [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    if room := _width():
-        while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > 8:
-            widths[widths.index(max(widths))] -= 1
-    for index, row in enumerate(cells):
-        line = "  ".join(_fitted(text, width) for text, width in zip(row, widths, strict=True)).rstrip()
-        typer.secho(line, bold=index == 0 or None)
+    """A cell that does not fit goes on below, and is never cut."""
+    # Imported here, since the services use this module too, and run without rich.
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    drawn = Table(*(Column(Text(title), overflow="fold") for title in header), box=None, pad_edge=False)
+    for row in rows:
+        drawn.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=_width() or _UNLIMITED, force_terminal=sys.stdout.isatty())
+    with console.capture() as captured:
+        console.print(drawn)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{round(value, 2):g}"
     return "-" if value in (None, "") else printable(str(value))
-
-
-def _fitted(text: str, width: int) -> str:
-    """Generated names differ at their end, so the middle goes."""
-    tail = width // 2
-    return text.ljust(width) if len(text) <= width else f"{text[: width - tail - 1]}~{text[-tail:]}"

@@ -9,8 +9,10 @@ from bailiff.kube.objects import Node, dig
 from bailiff.times import format_instant
 from bailiffctl import legacy
 from bailiffctl.fleet import Fleet
+from bailiffctl.status.alerts import describe_unknown, list_alerts
 from bailiffctl.status.caller import same_person
 from bailiffctl.status.pods import LOW_UTILIZATION, list_pods, owner_named, owner_of
+from bailiffctl.status.reclaims import list_reclaims
 from bailiffctl.status.rows import Cards, NodeRow, OwnerRow, PodRow, ReclaimRow, Report, Row
 from bailiffctl.status.workloads import list_workloads
 from reaper.holders import NO_GPUS
@@ -28,8 +30,6 @@ __all__ = [
     "owner_of",
 ]
 
-_RECENT_RECLAIMS = 50
-
 
 def build_report(fleet: Fleet, user: str | None = None) -> Report:
     """With `user`, it covers that person's workloads alone."""
@@ -39,18 +39,17 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
 
     described = {node.metadata.name: describe(node, fleet.policy.requests) for node in fleet.nodes}
     listed = sorted(list_pods(fleet, described), key=lambda pod: (pod.row.namespace, pod.row.name))
-    workloads = [row for row in list_workloads(fleet, listed) if wanted(row.owner)]
+    workloads = [row for row in list_workloads(fleet, described, listed) if wanted(row.owner)]
     rows = [pod.row for pod in listed if wanted(pod.row.owner)]
     pods = [row for row in rows if row.node]
     whole = user is None and not fleet.namespace  # what is free on a node shows only in all its pods
     nodes = list(_nodes(fleet, described, pods)) if whole else []
     jobs = [job for job in fleet.jobs if wanted(owner_named(job.spec.template.metadata, job.metadata))]
-    own = {(row.namespace, row.workload) for row in workloads}
-    reclaims = [row for row in _reclaims(fleet) if user is None or (row.namespace, row.workload) in own]
+    seen_at = None if fleet.pulse.silent else fleet.pulse.seen_at
     return Report(
         at=format_instant(fleet.now),
         mode=_mode(fleet),
-        reaper_seen_at=format_instant(fleet.summary.at) if fleet.summary else None,
+        reaper_seen_at=format_instant(seen_at) if seen_at else None,
         mass_idle_hold_since=format_instant(fleet.state.hold.since) if fleet.state and fleet.state.hold else None,
         gpus=_total(nodes) if whole else None,
         by_type={kind: _total(n for n in nodes if n.type == kind) for kind in sorted({n.type for n in nodes})},
@@ -62,11 +61,12 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
             "active": sum(not job.has_condition("Complete", "Failed", "Suspended") for job in jobs),
             "total": len(jobs),
         },
-        reclaims=reclaims[:_RECENT_RECLAIMS],
+        reclaims=[row for row in list_reclaims(fleet, workloads) if wanted(row.owner)],
         workloads=sorted(workloads, key=lambda row: (row.namespace, row.workload)),
         namespace=fleet.namespace or None,
         user=user,
-        unknown={str(topic): cause for topic, cause in fleet.unknown.items()},
+        unknown=describe_unknown(fleet),
+        alerts=list(list_alerts(fleet, pods)),
     )
 
 
@@ -75,12 +75,6 @@ def _mode(fleet: Fleet) -> str:
         return "unknown"
     top = fleet.policy.idle.mode
     return "mixed" if top == "observe" and any(p.idle.mode == "enforce" for p in fleet.policy.profiles) else top
-
-
-def _reclaims(fleet: Fleet) -> Iterator[ReclaimRow]:
-    for r in reversed(fleet.state.reclaims if fleet.state else ()):
-        if fleet.namespace in ("", r.namespace):
-            yield ReclaimRow(format_instant(r.at), r.namespace, f"{r.kind.lower()}/{r.name}", r.verb, r.gpus, r.outcome)
 
 
 def _nodes(fleet: Fleet, described: dict[str, GpuNode], pods: list[PodRow]) -> Iterator[NodeRow]:

@@ -15,18 +15,20 @@ from bailiff import names
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Unstructured
 from bailiff.kube.resources import LEASES
+from bailiff.times import format_instant
 
 log = structlog.get_logger()
 
 NOTE = "gpu-bailiff/last-sweep"
+NOTED_AT = "gpu-bailiff/swept-at"
 
 
 class Lease:
-    """The holder can leave a `note`, which the next one finds there."""
+    """The holder can leave a `note`, which the next one finds there. When it last did shows that it still works."""
 
     def __init__(self, kube: Kube, name: str, duration: float) -> None:
         self.identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
-        self.note = ""
+        self._note = self._noted_at = ""
         self.term = 0  # goes up whenever someone else may have led in between
         self._kube, self._name, self._duration = kube, name, duration
         self._valid_until = 0.0
@@ -35,6 +37,14 @@ class Lease:
     @property
     def held(self) -> bool:
         return time.monotonic() < self._valid_until
+
+    @property
+    def note(self) -> str:
+        return self._note
+
+    @note.setter
+    def note(self, text: str) -> None:
+        self._note, self._noted_at = text, format_instant(time.time())
 
     async def run(self) -> NoReturn:
         while True:
@@ -64,7 +74,8 @@ class Lease:
                     self._seen = (lease.metadata.resource_version, time.monotonic())
                 if started - self._seen[1] < lease.spec.get("leaseDurationSeconds", self._duration):
                     return
-            self.note = lease.metadata.annotations.get(NOTE, "") if lease else ""
+            left = lease.metadata.annotations if lease else {}
+            self._note, self._noted_at = left.get(NOTE, ""), left.get(NOTED_AT, "")
             self.term += 1
         await self._write(lease, self.identity)
         self._valid_until = started + self._duration * 2 / 3  # we stop well before another may start
@@ -72,7 +83,7 @@ class Lease:
     async def _write(self, lease: Unstructured | None, holder: str) -> None:
         renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": math.ceil(self._duration), "renewTime": renewed}
-        metadata = {"name": self._name, "annotations": {NOTE: self.note}}
+        metadata = {"name": self._name, "annotations": {NOTE: self._note, NOTED_AT: self._noted_at}}
         if lease is None:
             await self._kube.create(LEASES.path(names.NAMESPACE), {"metadata": metadata, "spec": spec})
         else:

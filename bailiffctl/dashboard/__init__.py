@@ -1,7 +1,6 @@
-"""A read-only page on loopback. It shows what the caller's credentials can read, so nobody else may reach it."""
+"""A page on loopback. It reads and acts with the caller's credentials, so no other site or machine may reach it."""
 
-import asyncio
-import time
+import secrets
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 
@@ -9,15 +8,16 @@ import msgspec
 from aiohttp import web
 
 from bailiff.kube.client import ApiError
+from bailiffctl.dashboard.actions import Action, Refused
+from bailiffctl.dashboard.cache import CachedJson
 from bailiffctl.report import Report
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/app.js": ("app.js", "text/javascript"),
-    "/style.css": ("style.css", "text/css"),
-}
+KEY_HEADER = "X-Dashboard-Key"
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_FILES = {f"/{file.name}": file for file in files(__name__).iterdir() if file.name.rpartition(".")[2] in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
@@ -26,9 +26,14 @@ _REST = 3.0  # seconds between reads of the cluster, at least
 
 
 class Dashboard:
-    def __init__(self, read: Callable[[], Awaitable[Report]]) -> None:
-        self._read, self._lock = read, asyncio.Lock()
-        self._body, self._fresh_until = b"", 0.0
+    """Without `act` it is read-only."""
+
+    def __init__(
+        self, read: Callable[[], Awaitable[Report]], act: Callable[[Action], Awaitable[str]] | None = None
+    ) -> None:
+        # Every user of this machine can reach loopback, so acting takes a key that only our terminal shows.
+        self.key = secrets.token_urlsafe(24)
+        self._status, self._act = CachedJson(read, _REST), act
 
     async def start(self, port: int) -> web.ServerRunner:
         runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.5)
@@ -37,30 +42,47 @@ class Dashboard:
         return runner
 
     async def report(self) -> bytes:
-        """A large cluster takes long to read, and is then read less often."""
-        async with self._lock:
-            if (started := time.monotonic()) > self._fresh_until:
-                self._body = msgspec.json.encode(await self._read())
-                self._fresh_until = time.monotonic() + max(_REST, 5 * (time.monotonic() - started))
-            return self._body
+        return await self._status.get()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
-        def reply(status: int, body: bytes, content_type: str = "text/plain") -> web.Response:
-            return web.Response(status=status, body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
-
         # Another name that resolves here would let any web page read this one.
         host = request.headers.get("Host", "").lower()
         name, _, port = host.rpartition(":")
         if host not in _LOOPBACK and not (name in _LOOPBACK and port.isdigit()):
-            return reply(403, b"the dashboard answers only to a loopback Host\n")
-        if request.method not in ("GET", "HEAD"):
-            return reply(405, b"the dashboard is read-only\n")
-        if request.path in _FILES:
-            file, content_type = _FILES[request.path]
-            return reply(200, files(__name__).joinpath(file).read_bytes(), content_type)
-        if request.path != "/status.json":
-            return reply(404, b"not found\n")
+            return _reply(403, "the dashboard answers only to a loopback Host")
         try:
-            return reply(200, await self.report(), "application/json")
+            if request.method in ("GET", "HEAD"):
+                return await self._show(request.path)
+            if (request.method, request.path) == ("POST", "/actions"):
+                return await self._perform(request, host)
         except ApiError as error:
-            return reply(502, str(error).encode())
+            return _reply(502, str(error))
+        return _reply(405, "only /actions takes a POST")
+
+    async def _show(self, path: str) -> web.Response:
+        if file := _FILES.get("/index.html" if path == "/" else path):
+            return _reply(200, file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
+        if path == "/status.json":
+            return _reply(200, await self.report(), "application/json")
+        return _reply(404, "not found")
+
+    async def _perform(self, request: web.BaseRequest, host: str) -> web.Response:
+        if self._act is None:
+            return _reply(405, "this dashboard is read-only")
+        if request.headers.get("Origin", f"http://{host}").lower() != f"http://{host}":
+            return _reply(403, "the dashboard acts only for its own page")
+        if not secrets.compare_digest(request.headers.get(KEY_HEADER, "").encode(errors="replace"), self.key.encode()):
+            return _reply(403, "open the address with the key, which the dashboard printed when it started")
+        try:
+            done = await self._act(msgspec.json.decode(await request.read(), type=Action))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return _reply(400, f"the request cannot be read: {error}")
+        except Refused as error:
+            return _reply(409, str(error))
+        await self._status.expire()
+        return _reply(200, done)
+
+
+def _reply(status: int, body: str | bytes, content_type: str = "text/plain") -> web.Response:
+    data = body.encode() if isinstance(body, str) else body
+    return web.Response(status=status, body=data, content_type=content_type, charset="utf-8", headers=_HEADERS)

@@ -19,5 +19,5 @@ class Access:
         except ApiError as error:
             if error.status != 403:
                 raise
-            self.unknown.setdefault(topic, f"needs the right to {right}")
+            self.unknown.setdefault(topic, f"that takes the right to {right}")
             return None

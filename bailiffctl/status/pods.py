@@ -74,6 +74,7 @@ def _judge(row: PodRow, pod: Pod, fleet: Fleet) -> None:
     summarized_at = None
     if fleet.summary and (seen := fleet.summary.pods.get(short(pod.metadata.uid))):
         (row.verdict, row.utilization), summarized_at = seen, fleet.summary.at
+        row.as_of = format_instant(summarized_at)
         hung = row.verdict == SUSPECTED_HANG
         row.state, row.message = "busy" if hung else state_of(seen[0]), _HANG if hung else None
     if found := conditions.read(pod):
@@ -83,7 +84,7 @@ def _judge(row: PodRow, pod: Pod, fleet: Fleet) -> None:
             was_busy = row.state == "busy"
             _take_condition(row, posted, text, fleet.now)
             if was_busy != (row.state == "busy"):
-                row.utilization = None
+                row.utilization = row.as_of = None
     row.low_utilization = row.utilization is not None and row.utilization <= LOW_UTILIZATION
 
 

@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Object, Unstructured
+from bailiff.kube.objects import Unstructured
+from bailiff.times import parse_instant
 from reaper.owners.chain import Link
 from reaper.owners.kinds import Kind
 from reaper.owners.record import Reclaimed, record_on, still_released
@@ -18,6 +20,7 @@ from reaper.owners.record import Reclaimed, record_on, still_released
 class Released(NamedTuple):
     link: Link
     record: Reclaimed
+    at: float
 
 
 async def read_released(kube: Kube, kinds: Iterable[Kind], namespace: str) -> list[Released]:
@@ -26,16 +29,23 @@ async def read_released(kube: Kube, kinds: Iterable[Kind], namespace: str) -> li
 
 
 async def _of_kind(kube: Kube, kind: Kind, namespace: str) -> list[Released]:
-    found, resource = [], kind.resource()
+    found = []
     try:
-        for item in await kube.list(resource.path(namespace), Object):
-            copy = kind.kind == "ReplicaSet" and item.metadata.controller  # of its Deployment's annotations
-            if names.RECLAIMED in item.metadata.annotations and not copy:
-                document = await kube.find(resource.path(item.metadata.namespace, item.metadata.name), Json)
-                with suppress(ValueError):  # a record that cannot be read proves nothing
-                    if document and (record := record_on(document)) and await still_released(kube, document, record):
-                        found.append(Released(Link(kind, msgspec.convert(document, Unstructured)), record))
+        async for page in kube.pages(kind.resource().path(namespace), Unstructured):
+            for item in page.items or ():
+                copy = kind.kind == "ReplicaSet" and item.metadata.controller  # of its Deployment's annotations
+                if names.RECLAIMED in item.metadata.annotations and not copy:
+                    found.append(await _released(kube, kind, item))
     except ApiError as error:
         if not error.status:  # otherwise a kind that is absent, not the caller's, or whose operator is down
             raise
-    return found
+    return [each for each in found if each]
+
+
+async def _released(kube: Kube, kind: Kind, item: Unstructured) -> Released | None:
+    item = replace(item, api_version=kind.api_version, kind=kind.kind)  # lists of built-in kinds leave these out
+    document = msgspec.to_builtins(item)
+    with suppress(ValueError):  # a record that cannot be read proves nothing
+        if (record := record_on(document)) and await still_released(kube, document, record):
+            return Released(Link(kind, item), record, parse_instant(record.at))
+    return None

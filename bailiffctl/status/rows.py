@@ -39,9 +39,12 @@ class PodRow(Row):
     idle_gpu_hours: float = 0
     deadline: str | None = None
     enforced: bool | None = None  # None where the caller cannot tell
+    workload_uid: str = ""  # that of its row among the workloads
+    as_of: str | None = None  # the time of its utilisation, and of a verdict that no condition backs
 
 
 class WorkloadRow(Row):
+    uid: str  # of a group, its oldest pod's
     namespace: str
     workload: str
     owner: str
@@ -55,6 +58,7 @@ class WorkloadRow(Row):
     enforced: bool | None = None
     keep_command: str | None = None
     restore_command: str | None = None
+    reclaimed_at: str | None = None
 
 
 class OwnerRow(Row):
@@ -73,6 +77,16 @@ class ReclaimRow(Row):
     action: str
     gpus: float
     outcome: str
+    owner: str = "unknown"
+
+
+class Alert(Row):
+    """Reads as: MESSAGE since TIME. DETAIL"""
+
+    reason: str
+    message: str
+    since: str | None
+    detail: str
 
 
 class Report(Row):
@@ -92,3 +106,4 @@ class Report(Row):
     namespace: str | None = None
     user: str | None = None
     unknown: dict[str, str] = {}  # what could not be read, and why
+    alerts: list[Alert] = []

@@ -9,6 +9,7 @@ from bailiffctl.status.pods import LOW_UTILIZATION
 from bailiffctl.status.rows import Cards, PodRow, Report, WorkloadRow
 
 _ENFORCED = {True: "yes", False: "no", None: "?"}
+_MODES = {"mixed": "some profiles enforce"}
 
 
 def print_report(report: Report) -> None:
@@ -16,12 +17,11 @@ def print_report(report: Report) -> None:
         _print_cluster(report, report.gpus)
     else:
         _print_workloads(report)
-    if "state" not in report.unknown and not report.reaper_seen_at:
-        say("There is no recent word from the reaper, so utilisation is missing and verdicts may be old.")
-    if report.mass_idle_hold_since:
-        say(f"Reclaims are held since {local_time(report.mass_idle_hold_since)}: most busy workloads went quiet.")
-    for topic, cause in report.unknown.items():
-        say(f"{topic}: {cause}.", lead="Unknown ")
+    for sentence in report.unknown.values():
+        say(sentence, lead="? ")
+    for alert in report.alerts:
+        since = f" since {local_time(alert.since)}" if alert.since else ""
+        say(f"{alert.message}{since}. {alert.detail}", lead="Note: ", colour="red")
 
 
 def _print_cluster(report: Report, total: Cards) -> None:
@@ -52,11 +52,21 @@ def _print_cluster(report: Report, total: Cards) -> None:
         ],
     )
     _section(["WAITING POD", "OWNER", "GPUS"], [[f"{p.namespace}/{p.name}", p.owner, p.gpus] for p in report.waiting])
+    _section(
+        ["RECLAIMED", "OWNER", "AT"],
+        [
+            [f"{w.namespace}/{w.workload}", w.owner, local_time(w.reclaimed_at)]
+            for w in report.workloads
+            if w.reclaimed_at
+        ],
+    )
     say()
+    if any(w.keep_command or w.restore_command for w in report.workloads):
+        say("kubectl bailiff explain, extend and restore take these names as they are.")
     if any(pod.low_utilization for pod in report.pods):
         say(f"! marks {LOW_UTILIZATION}% utilisation or less.")
     jobs = f"{counted(report.jobs['total'], 'GPU Job')}, {report.jobs['active']} active. "
-    say(f"{'' if 'jobs' in report.unknown else jobs}Mode: {report.mode}.")
+    say(f"{'' if 'jobs' in report.unknown else jobs}Mode: {_MODES.get(report.mode, report.mode)}.")
 
 
 def _print_workloads(report: Report) -> None:

@@ -1,6 +1,8 @@
 import json
 
 from bailiff import names
+from bailiffctl.sandbox.processes import free_port
+from tests.support import cli
 
 
 def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
@@ -49,7 +51,24 @@ def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
 
     assert [w["pods"] for w in status("--mine", "-o", "json")["workloads"]] == [["head", "worker"]]
     admins = status("--mine", kubeconfig=None)
-    assert (f"{world.namespace}/deployment/lab" in admins, "train" in admins, "old" in admins) == (True, False, False)
+    assert (f"{world.namespace}/deployment/lab" in admins, "train" in admins, "/old" in admins) == (True, False, False)
     plain = world.cli("status", kubeconfig=user)
     assert (plain.returncode, f"-n {world.namespace}" in plain.stderr) == (2, True)
     assert world.cli("status", "-n", "default", kubeconfig=user).returncode == 2
+
+    for arguments, code, words in (
+        (["extend", f"{world.namespace}/deployment/lab", "2h"], 0, "deployment/lab keeps its GPUs"),
+        (["explain", f"{world.namespace}/train"], 0, f"Pod {world.namespace}/train"),
+        (["explain", f"{world.namespace}/none"], 2, 'no Pod "none"'),
+        (["explain", "deploymnt/lab"], 2, 'no kind "deploymnt"'),
+        (["explain", "-n", "default", f"{world.namespace}/pod/train"], 2, "is not in namespace default"),
+        (["restore", f"{world.namespace}/deployment/old"], 0, "is restored"),
+    ):
+        result = world.cli(*arguments)
+        assert (result.returncode, words in result.stdout + result.stderr) == (code, True), result
+
+
+def test_a_cluster_that_is_down_is_described_without_python_objects(sandbox):
+    server = f"https://127.0.0.1:{free_port()}"
+    result = cli("status", "--kubeconfig", sandbox.plane.write_kubeconfig("down", "token", server=server))
+    assert result.stderr == f"error: cannot reach the cluster at {server}: Connection refused\n"

@@ -1,0 +1,60 @@
+"""What the page's buttons do, with the rights of whoever started the dashboard."""
+
+import math
+import time
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from bailiff.kube.client import Kube
+from bailiff.times import parse_duration
+from bailiffctl import stored
+from bailiffctl.output import local_time
+from bailiffctl.subjects import find_subject
+from reaper import wording
+from reaper.owners.extend import NotExtendable, extend
+from reaper.owners.restore import NotRestorable, restore
+
+
+class Refused(Exception):
+    pass
+
+
+class Extend(Struct, tag="extend", tag_field="action"):
+    namespace: Annotated[str, Meta(min_length=1)]
+    target: str
+    duration: str
+
+
+class Restore(Struct, tag="restore", tag_field="action"):
+    namespace: Annotated[str, Meta(min_length=1)]
+    target: str
+
+
+Action = Extend | Restore
+
+
+async def act(kube: Kube, action: Action) -> str:
+    """Returns what was done. Raises Refused or ApiError."""
+    policy = await stored.read_policy(kube)
+    subject = await find_subject(kube, action.target, action.namespace, policy)
+    if subject.document is None:
+        raise subject.missing()
+    try:
+        if isinstance(action, Restore):
+            await restore(kube, subject.kind, subject.path)
+            return f"{wording.reference(subject.link)} is restored, with a fresh idle clock."
+        link, until = await extend(kube, subject.link, math.ceil(time.time() + _seconds(action.duration)), policy)
+    except (NotExtendable, NotRestorable) as error:
+        raise Refused(str(error)) from None
+    return f"{wording.reference(link)} keeps its GPUs until at least {local_time(until)}."
+
+
+def _seconds(duration: str) -> float:
+    try:
+        seconds = parse_duration(duration)
+    except ValueError as error:
+        raise Refused(str(error)) from None
+    if seconds < 1:
+        raise Refused("the duration must be at least 1s")
+    return seconds

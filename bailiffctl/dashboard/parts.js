@@ -1,0 +1,50 @@
+// The small pieces that every section is made of.
+
+import { element, show } from "./dom.js";
+import { term } from "./filter.js";
+
+const PAGE = 50;
+const limits = new Map(); // by section, once its reader has asked for more
+
+export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 2 });
+export const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
+export const isIdle = (row) => row.state === "idle" || row.state === "warned";
+export const look = (row) => (row.verdict === "SuspectedHang" ? "hung" : row.state);
+export const note = (...text) => element("p.note", ...text);
+export const labelled = (state, text) => element("span.state", element(`i.swatch.${state}`), text);
+export const verdict = (row) => labelled(look(row), row.verdict ?? "not judged");
+export const enforced = (row) => (row.enforced === null ? "unknown" : row.enforced ? "yes" : "no");
+
+export function filterBy(field, value) {
+  const filter = term(field, value);
+  return element("a.name", { href: `?${new URLSearchParams({ filter })}`, "data-filter": filter }, value);
+}
+
+export const time = (instant) =>
+  new Date(instant).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+
+export function relative(instant, now) {
+  const seconds = (Date.parse(instant) - Date.parse(now)) / 1000;
+  const size = Math.abs(seconds);
+  const [unit, length] = size < 120 ? ["s", 1] : size < 7200 ? ["min", 60] : size < 172800 ? ["h", 3600] : ["d", 86400];
+  const text = `${Math.round(size / length)} ${unit}`;
+  return seconds > 0 ? `in ${text}` : `${text} ago`;
+}
+
+export const showMore = (id) => limits.set(id, (limits.get(id) ?? PAGE) * 4);
+
+export function showList(id, rows, draw, whenEmpty) {
+  if (!rows.length) return show(id, note(whenEmpty));
+  const limit = limits.get(id) ?? PAGE;
+  const next = number(Math.min(rows.length, 4 * limit) - limit);
+  const more = note(`${number(rows.length - limit)} more. `, element("button", { "data-more": id }, `Show the next ${next}`));
+  show(id, draw(rows.slice(0, limit)), rows.length > limit ? more : null);
+}
+
+// `columns` maps each title to its cell. On a narrow screen the style sheet stacks the cells, each with its title.
+export function showTable(id, rows, keyOf, columns, whenEmpty) {
+  const cell = (row) => ([title, of]) => element("td", { "data-title": title }, of(row) ?? null);
+  const line = (row) => element("tr", { "data-key": keyOf(row) }, Object.entries(columns).map(cell(row)));
+  const head = element("thead", element("tr", Object.keys(columns).map((title) => element("th", title))));
+  showList(id, rows, (some) => element("table", head, element("tbody", some.map(line))), whenEmpty);
+}

@@ -1,0 +1,39 @@
+"""What a reader must know before believing the rest."""
+
+from collections.abc import Iterator
+
+from bailiff import names
+from bailiff.times import format_instant
+from bailiffctl.fleet import Fleet
+from bailiffctl.status.access import Topic
+from bailiffctl.status.rows import Alert, PodRow
+from reaper.reasons import Reason
+
+_WITHOUT: dict[Topic, str] = {
+    "nodes": "The nodes are unknown, so a shared GPU may count as a whole one",
+    "policy": "The policy is unknown, and with it what is enforced",
+    "namespaces": "The namespaces' labels are unknown, and with them what is enforced",
+    "state": "Utilisation, past reclaims and holds are unknown",
+    "sweeps": "The time of the reaper's last sweep is unknown",
+    "jobs": "The number of Jobs is unknown",
+    "claims": "GPUs that are held through claims are not counted",
+}
+
+
+def describe_unknown(fleet: Fleet) -> dict[str, str]:
+    return {topic: f"{_WITHOUT[topic]}: {cause}." for topic, cause in fleet.unknown.items()}
+
+
+def list_alerts(fleet: Fleet, pods: list[PodRow]) -> Iterator[Alert]:
+    """Pods' verdicts tell of a pause or a hold where the policy or the state cannot be read."""
+    verdicts = {pod.verdict for pod in pods}
+    if fleet.pulse.silent:
+        since = format_instant(fleet.pulse.seen_at) if fleet.pulse.seen_at else None
+        remedy = f"Verdicts may be old. See: kubectl logs -n {names.NAMESPACE} deployment/{names.REAPER}"
+        yield Alert("ReaperSilent", "The reaper has not been seen", since, remedy)
+    if fleet.policy.safety.paused or ("policy" in fleet.unknown and Reason.PAUSED in verdicts):
+        yield Alert(Reason.PAUSED, "Every reclaim is paused", None, "The policy sets safety.paused.")
+    hold = fleet.state.hold if fleet.state else None
+    if hold or ("state" in fleet.unknown and Reason.MASS_IDLE_HOLD in verdicts):
+        remedy = "Many busy workloads went quiet together. If that is no outage, an admin runs: gpu-bailiff lift-hold"
+        yield Alert(Reason.MASS_IDLE_HOLD, "Reclaims are held", format_instant(hold.since) if hold else None, remedy)
