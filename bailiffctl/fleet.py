@@ -14,10 +14,12 @@ from bailiff.kube.resources import Resource
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
 from bailiffctl import stored
+from bailiffctl.accounts.read import read_findings
 from bailiffctl.legacy import POD_DEVICES
 from bailiffctl.status.access import Access, Topic
 from bailiffctl.status.pulse import Pulse, pulse_of
 from bailiffctl.status.released import Released, read_released
+from reaper.findings.finding import FINDINGS, Finding
 from reaper.owners.chain import Chain, pod_link
 from reaper.owners.kinds import known_kinds
 from reaper.owners.lookup import LiveOwners
@@ -67,6 +69,7 @@ class Fleet:
     released: list[Released] = field(default_factory=list)
     unknown: dict[Topic, str] = field(default_factory=dict)
     pulse: Pulse = field(default_factory=Pulse)
+    findings: list[Finding] = field(default_factory=list)
 
 
 async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
@@ -93,6 +96,8 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
     every_kind = namespace or "state" in access.unknown
     released = await read_released(kube, (k for k in kinds.values() if every_kind or k.kind in reclaimed), namespace)
     pulse = await _pulse(kube, access, reaper, policy, now)
+    if not (findings := await read_findings(kube)):  # there may be none, or no right to read them
+        await _own(kube, access, "findings", names.LEDGER_CONFIGMAPS + FINDINGS)
     claims = await _claims(kube, access, namespace)
     if not any(pod.spec.resource_claims for pod in pods):
         access.unknown.pop("claims", None)
@@ -111,6 +116,7 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         released,
         access.unknown,
         pulse,
+        findings,
     )
 
 

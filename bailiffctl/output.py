@@ -1,5 +1,6 @@
 """Printing. Names and messages are users' text, so nothing here interprets markup or passes control characters on."""
 
+import io
 import shutil
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from bailiff.times import parse_instant
 
 NEGATIVE, BAD_INPUT = 1, 2
 _UNLIMITED = 1_000_000  # columns
+_RECORD = ">"  # marks where a record starts, among lines that have been folded
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
@@ -49,19 +51,29 @@ def heading(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """A cell that does not fit goes on below, and is never cut."""
+    """Nothing is cut. In a narrow terminal each name gets a line of its own, so that it can still be copied."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    lines, width = _drawn(cells, _UNLIMITED), _width()
+    if width and max(map(len, lines)) > width:
+        names, lines = (row[0] for row in cells), []
+        for line in _drawn([[_RECORD, *row[1:]] for row in cells], width):
+            lines += [next(names), line.replace(_RECORD, " ", 1)] if line.startswith(_RECORD) else [line]
+    typer.secho(lines[0], bold=True)
+    for line in lines[1:]:
+        typer.echo(line)
+
+
+def _drawn(cells: list[list[str]], width: int) -> list[str]:
     # Imported here, since the services use this module too, and run without rich.
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    drawn = Table(*(Column(Text(title), overflow="fold") for title in header), box=None, pad_edge=False)
-    for row in rows:
-        drawn.add_row(*(Text(_cell(value)) for value in row))
-    console = Console(width=_width() or _UNLIMITED, force_terminal=sys.stdout.isatty())
-    with console.capture() as captured:
-        console.print(drawn)
-    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    drawn = Table(*(Column(overflow="fold") for _ in cells[0]), box=None, pad_edge=False, show_header=False)
+    for row in cells:
+        drawn.add_row(*map(Text, row))
+    Console(file=(text := io.StringIO()), width=width, color_system=None).print(drawn)
+    return [line.rstrip() for line in text.getvalue().splitlines()]
 
 
 def _cell(value: object) -> str:

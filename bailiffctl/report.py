@@ -11,6 +11,7 @@ from bailiffctl import legacy
 from bailiffctl.fleet import Fleet
 from bailiffctl.status.alerts import describe_unknown, list_alerts
 from bailiffctl.status.caller import same_person
+from bailiffctl.status.findings import list_findings
 from bailiffctl.status.pods import LOW_UTILIZATION, list_pods, owner_named, owner_of
 from bailiffctl.status.reclaims import list_reclaims
 from bailiffctl.status.rows import Cards, NodeRow, OwnerRow, PodRow, ReclaimRow, Report, Row
@@ -67,6 +68,7 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
         user=user,
         unknown=describe_unknown(fleet),
         alerts=list(list_alerts(fleet, pods)),
+        findings=[row for row in list_findings(fleet, listed) if wanted(row.owner)],
     )
 
 

@@ -8,6 +8,7 @@ from bailiff.service import stop_signal
 from bailiffctl import options
 from bailiffctl.dashboard import Dashboard
 from bailiffctl.dashboard.actions import act
+from bailiffctl.dashboard.history import read_history
 from bailiffctl.output import fail, say
 from bailiffctl.session import with_cluster
 from bailiffctl.status.scope import OneNamespace, read_report
@@ -27,7 +28,8 @@ def command(
 
 
 async def _serve(kube: Kube, port: int, namespace: str) -> None:
-    stop, dashboard = stop_signal(), Dashboard(partial(read_report, kube, namespace), partial(act, kube))
+    stop = stop_signal()
+    dashboard = Dashboard(partial(read_report, kube, namespace), partial(act, kube), partial(read_history, kube))
     await dashboard.report()  # no cluster or no rights is said here, not in the browser
     runner = await dashboard.start(port)
     address = f"http://127.0.0.1:{runner.addresses[0][1]}/"

@@ -1,7 +1,8 @@
 """A page on loopback. It reads and acts with the caller's credentials, so no other site or machine may reach it."""
 
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from importlib.resources import files
 
 import msgspec
@@ -10,7 +11,9 @@ from aiohttp import web
 from bailiff.kube.client import ApiError
 from bailiffctl.dashboard.actions import Action, Refused
 from bailiffctl.dashboard.cache import CachedJson
+from bailiffctl.dashboard.history import PERIODS, History
 from bailiffctl.report import Report
+from reaper.accounts.statement import By
 
 KEY_HEADER = "X-Dashboard-Key"
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
@@ -29,11 +32,20 @@ class Dashboard:
     """Without `act` it is read-only."""
 
     def __init__(
-        self, read: Callable[[], Awaitable[Report]], act: Callable[[Action], Awaitable[str]] | None = None
+        self,
+        read: Callable[[], Awaitable[Report]],
+        act: Callable[[Action], Awaitable[str]] | None = None,
+        history: Callable[[int, By], Awaitable[History]] | None = None,
     ) -> None:
         # Every user of this machine can reach loopback, so acting takes a key that only our terminal shows.
         self.key = secrets.token_urlsafe(24)
         self._status, self._act = CachedJson(read, _REST), act
+        self._histories = {
+            (str(days), by.value): CachedJson(partial(history, days, by), _REST)
+            for days in PERIODS
+            for by in By
+            if history
+        }
 
     async def start(self, port: int) -> web.ServerRunner:
         runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=0.5)
@@ -52,18 +64,20 @@ class Dashboard:
             return _reply(403, "the dashboard answers only to a loopback Host")
         try:
             if request.method in ("GET", "HEAD"):
-                return await self._show(request.path)
+                return await self._show(request.path, request.query)
             if (request.method, request.path) == ("POST", "/actions"):
                 return await self._perform(request, host)
         except ApiError as error:
             return _reply(502, str(error))
         return _reply(405, "only /actions takes a POST")
 
-    async def _show(self, path: str) -> web.Response:
+    async def _show(self, path: str, query: Mapping[str, str]) -> web.Response:
         if file := _FILES.get("/index.html" if path == "/" else path):
             return _reply(200, file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
         if path == "/status.json":
             return _reply(200, await self.report(), "application/json")
+        if path == "/history.json" and (history := self._histories.get((query.get("days", ""), query.get("by", "")))):
+            return _reply(200, await history.get(), "application/json")
         return _reply(404, "not found")
 
     async def _perform(self, request: web.BaseRequest, host: str) -> web.Response:

@@ -2,13 +2,16 @@
 
 import { submit, takeKey, tell } from "./actions.js";
 import { byId, element, show } from "./dom.js";
+import { refreshHistory, showHistory } from "./history.js";
 import { showMore, time } from "./parts.js";
 import { showReport } from "./sections.js";
 
 const REFRESH_MS = 5000;
+const HISTORY_MS = 60_000;
 const LATE_MS = 10_000; // without an answer, the page says that it is out of date
 const GIVE_UP_MS = 120_000;
 const filter = byId("filter");
+const CHOICES = { filter: "", days: "30", by: "namespace" }; // the controls that the address keeps, and their defaults
 let report = null;
 let trouble = ""; // why the report is not fresh
 
@@ -40,21 +43,32 @@ async function keepFresh() {
   setTimeout(keepFresh, REFRESH_MS);
 }
 
-function applyFilter(remember) {
-  history[remember](null, "", filter.value ? `?${new URLSearchParams({ filter: filter.value })}` : location.pathname);
+function choose(remember) {
+  const chosen = Object.keys(CHOICES).map((id) => [id, byId(id).value]).filter(([id, value]) => value !== CHOICES[id]);
+  history[remember](null, "", chosen.length ? `?${new URLSearchParams(chosen)}` : location.pathname);
   render();
 }
 
 function followAddress() {
   takeKey();
-  filter.value = new URLSearchParams(location.search).get("filter") ?? "";
+  for (const [id, usual] of Object.entries(CHOICES)) {
+    byId(id).value = new URLSearchParams(location.search).get(id) ?? usual;
+    byId(id).value ||= usual; // not one of its options
+  }
   render();
+  refreshHistory();
 }
 
 let typing;
 filter.addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(applyFilter, 120, "replaceState");
+  typing = setTimeout(choose, 120, "replaceState");
+});
+
+document.addEventListener("change", (event) => {
+  if (!event.target.matches("select")) return;
+  choose("replaceState");
+  refreshHistory();
 });
 
 document.addEventListener("click", (event) => {
@@ -62,9 +76,10 @@ document.addEventListener("click", (event) => {
   if (data.filter && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     filter.value = data.filter;
-    applyFilter("pushState");
+    choose("pushState");
   } else if (data.more) {
     showMore(data.more);
+    showHistory();
     render();
   } else if (data.copy) {
     navigator.clipboard.writeText(data.copy).then(() => tell("Copied."), () => tell("The browser refuses to copy.", "failed"));
@@ -80,3 +95,4 @@ document.addEventListener("submit", async (event) => {
 addEventListener("popstate", followAddress);
 followAddress();
 keepFresh();
+setInterval(refreshHistory, HISTORY_MS);

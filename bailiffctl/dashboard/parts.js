@@ -21,7 +21,7 @@ export function filterBy(field, value) {
 }
 
 export const time = (instant) =>
-  new Date(instant).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+  new Date(instant).toLocaleString([], { hourCycle: "h23", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
 
 export function relative(instant, now) {
   const seconds = (Date.parse(instant) - Date.parse(now)) / 1000;

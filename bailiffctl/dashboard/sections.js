@@ -21,6 +21,7 @@ export function showReport(report, filter) {
   const pods = report.pods.filter((pod) => shown.has(pod));
   const withShownPod = new Set(pods.map((pod) => pod.workloadUid));
   const workloads = report.workloads.filter((row) => shown.has(row) || withShownPod.has(row.uid));
+  const shownNames = new Set(workloads.map(workloadName));
 
   const scope = report.namespace ? ` in ${report.namespace}` : "";
   show("updated", new Text(`${MODES[report.mode]}${scope}, as of ${new Date(report.at).toLocaleTimeString()}`));
@@ -29,6 +30,9 @@ export function showReport(report, filter) {
   showMap(report, shown, otherwise("No node has GPUs."));
   showDeadlines(report, workloads, otherwise("Nothing is due."));
   showReleased(report, workloads, otherwise("Nothing."));
+  const unseen = report.reaperSeenAt ? null : "Unknown, while the reaper is not seen.";
+  const findings = report.findings.filter((row) => shown.has(row) || shownNames.has(workloadName(row)));
+  showFindings(findings, report.unknown.findings ?? unseen ?? otherwise("None."));
   showOwners(pods, otherwise("No GPUs are held."));
   showWaiting(report.waiting.filter((pod) => shown.has(pod)), otherwise("No pod is waiting."));
   showReclaims(report, report.reclaims.filter((row) => shown.has(row)), report.unknown.state ?? otherwise("None."));
@@ -48,35 +52,37 @@ function matchingRows(report, filter) {
           model: models.get(row.node),
           workload: [row.workload, workloadName(row), row.workload.split("/")[1]],
           pod: row.name && [row.name, podName(row)],
-          state: [row.state, isIdle(row) && "idle", row.verdict, row.action, row.outcome],
+          state: [row.state, isIdle(row) && "idle", row.verdict, row.action, row.outcome, row.finding],
         };
-  return matching(filter, [report.nodes, report.pods, report.waiting, report.workloads, report.reclaims].flat(), fieldsOf);
+  return matching(filter, [report.nodes, report.pods, report.waiting, report.workloads, report.reclaims, report.findings].flat(), fieldsOf);
 }
 
-function entry(row, facts, controls) {
+function entry(key, name, row, facts, controls) {
   const why = row.message?.replace(/ To keep it: .*$/, ""); // the controls have the command
-  const title = element("div.facts", element("b.name", workloadName(row)), owner(row));
-  return element("article", { "data-key": row.uid }, title, element("div.facts", facts), note(why), controls);
+  const title = element("div.facts", element("b.name", name), owner(row), facts);
+  return element("article", { "data-key": key }, title, note(why), controls);
 }
 
+const gpus = (row) => element("span", `${number(row.gpus)} GPU${row.gpus === 1 ? "" : "s"}`);
+const workloadEntry = (row, facts, controls) => entry(row.uid, workloadName(row), row, element("div.facts.line", facts), controls);
 const keyHint = () => (mayAct() ? null : note("For buttons that do this, open the address with the key, which the dashboard printed when it started."));
 
 function showDeadlines(report, workloads, whenEmpty) {
   const due = workloads.filter((row) => row.deadline).sort((a, b) => a.deadline.localeCompare(b.deadline));
   const facts = (row) => [
     verdict(row),
-    element("span", `${number(row.gpus)} GPU${row.gpus === 1 ? "" : "s"}`),
+    gpus(row),
     element("span", element("b", relative(row.deadline, report.at)), `, ${time(row.deadline)}`),
     element("span", `enforced: ${enforced(row)}`),
   ];
-  const draw = (rows) => element("div.entries", rows.map((row) => entry(row, facts(row), row.keepCommand && keepControls(row))), keyHint());
+  const draw = (rows) => element("div.entries", rows.map((row) => workloadEntry(row, facts(row), row.keepCommand && keepControls(row))), keyHint());
   showList("deadlines", due, draw, whenEmpty);
 }
 
 function showReleased(report, workloads, whenEmpty) {
   const released = workloads.filter((row) => row.restoreCommand).sort((a, b) => (b.reclaimedAt ?? "").localeCompare(a.reclaimedAt ?? ""));
   const facts = (row) => (row.reclaimedAt ? `Reclaimed ${relative(row.reclaimedAt, report.at)}, ${time(row.reclaimedAt)}` : "Its pods have yet to go");
-  const draw = (rows) => element("div.entries", rows.map((row) => entry(row, facts(row), restoreControls(row))), keyHint());
+  const draw = (rows) => element("div.entries", rows.map((row) => workloadEntry(row, facts(row), restoreControls(row))), keyHint());
   showList("released", released, draw, whenEmpty);
 }
 
@@ -92,13 +98,14 @@ function showOwners(pods, whenEmpty) {
   }, whenEmpty);
 }
 
+function showFindings(findings, whenEmpty) {
+  const draw = (row) => entry(`${workloadName(row)} ${row.finding}`, workloadName(row), row, filterBy("state", row.finding));
+  showList("findings", findings, (rows) => element("div.entries", rows.map(draw)), whenEmpty);
+}
+
 function showWaiting(pods, whenEmpty) {
-  showTable("waiting", pods, podName, {
-    Pod: (pod) => named(podName(pod)),
-    Owner: owner,
-    GPUs: (pod) => number(pod.gpus),
-    Why: (pod) => pod.message && note(pod.message),
-  }, whenEmpty);
+  const draw = (pod) => entry(podName(pod), podName(pod), pod, gpus(pod));
+  showList("waiting", pods, (rows) => element("div.entries", rows.map(draw)), whenEmpty);
 }
 
 function showReclaims(report, reclaims, whenEmpty) {

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 from bailiff.kube.client import ApiError
 
 T = TypeVar("T")
-Topic = Literal["nodes", "policy", "namespaces", "state", "sweeps", "jobs", "claims"]
+Topic = Literal["nodes", "policy", "namespaces", "state", "sweeps", "jobs", "claims", "findings"]
 
 
 class Access:

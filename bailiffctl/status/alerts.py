@@ -15,6 +15,7 @@ _WITHOUT: dict[Topic, str] = {
     "namespaces": "The namespaces' labels are unknown, and with them what is enforced",
     "state": "Utilisation, past reclaims and holds are unknown",
     "sweeps": "The time of the reaper's last sweep is unknown",
+    "findings": "The findings are unknown",
     "jobs": "The number of Jobs is unknown",
     "claims": "GPUs that are held through claims are not counted",
 }

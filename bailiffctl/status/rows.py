@@ -80,6 +80,18 @@ class ReclaimRow(Row):
     owner: str = "unknown"
 
 
+class FindingRow(Row):
+    namespace: str
+    kind: str
+    name: str
+    finding: str
+    message: str
+    since: str
+    gpus: float
+    workload: str
+    owner: str
+
+
 class Alert(Row):
     """Reads as: MESSAGE since TIME. DETAIL"""
 
@@ -107,3 +119,4 @@ class Report(Row):
     user: str | None = None
     unknown: dict[str, str] = {}  # what could not be read, and why
     alerts: list[Alert] = []
+    findings: list[FindingRow] = []

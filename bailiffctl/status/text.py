@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from bailiff.text import counted
+import typer
+
+from bailiff.text import counted, printable
 from bailiff.times import format_duration, parse_instant
-from bailiffctl.output import local_time, say, table
+from bailiffctl.output import heading, local_time, say, table
 from bailiffctl.status.pods import LOW_UTILIZATION
 from bailiffctl.status.rows import Cards, PodRow, Report, WorkloadRow
 
@@ -17,6 +19,13 @@ def print_report(report: Report) -> None:
         _print_cluster(report, report.gpus)
     else:
         _print_workloads(report)
+    if report.findings:
+        say()
+        heading("Findings")
+    for found in report.findings:
+        say(f"{found.namespace}/{found.workload}: {found.finding}. {found.message}", lead="- ")
+    if report.unknown or report.alerts:
+        say()
     for sentence in report.unknown.values():
         say(sentence, lead="? ")
     for alert in report.alerts:
@@ -88,14 +97,20 @@ def _print_workloads(report: Report) -> None:
         for w in report.workloads
     ]
     _section(header, rows)
-    say()
     for row in report.workloads:
         if row.deadline and row.keep_command and row.enforced is not False:
-            say(row.keep_command, lead=f"To keep it past {local_time(row.deadline)}: ")
+            _offer(f"To keep {row.workload} past {local_time(row.deadline)}:", row.keep_command)
         elif row.restore_command:
-            say(row.restore_command, lead="To get it back: ")
+            _offer(f"To get {row.workload} back:", row.restore_command)
     if any(row.state == "unjudged" for row in report.workloads):
+        say()
         say("Unjudged: no lasting idleness has been reported, so it has no deadline.")
+
+
+def _offer(purpose: str, command: str) -> None:
+    say()
+    say(purpose)
+    typer.echo(f"  {printable(command)}")  # not wrapped, so that it can be pasted
 
 
 def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -149,7 +149,7 @@ def test_it_acts_only_with_its_key_from_its_own_page_and_with_the_callers_rights
 def test_an_admin_can_read_filter_keep_and_restore_by_keyboard_and_on_a_phone(research, tmp_path):
     world = research
     contended = {"name": "serving", "match": {"labels": {"app": "chat"}}, "idle": {"reclaimWhen": "contended"}}
-    world.policy(profiles=[contended])
+    world.policy(profiles=[contended], findings={"after": "5s"}, accounts={"prices": {"*": 3}, "currency": "EUR"})
     big = [world.node(name, cards=8, model="A100").name for name in ("gpu-1", "gpu-10", "gpu-2")]
     shared = world.node(
         "gpu-3", model="T4", resources={"tencent.com/vcuda-core": 400, "tencent.com/vcuda-memory": 256}, monitor="vcuda"
@@ -191,7 +191,7 @@ def test_an_admin_can_read_filter_keep_and_restore_by_keyboard_and_on_a_phone(re
     world.verdict("render", "NoTelemetry")
     with serve(world, tmp_path) as served, browse(served.url_with_key, tmp_path) as page:
         wait_for(lambda: "NotContended" in page.text("#deadlines") and "freed" in page.text("#reclaims"), "the page")
-        wait_for(lambda: page.count("#map .hung"), "the hang")
+        wait_for(lambda: page.count("#map .hung") and "research/pod/sweep" in page.text("#findings"), "the hang")
         counts = [page.count(f"#map {kind}") for kind in (".node", ".card", ".warned", ".unknown", ".busy", ".hung")]
         assert counts == [5, 32, 2, 1, 14, 1]
         whole, *parts = tiles(page)
@@ -208,8 +208,16 @@ def test_an_admin_can_read_filter_keep_and_restore_by_keyboard_and_on_a_phone(re
             ("#released", "kubectl bailiff restore -n research deployment/lab"),
         ):
             assert words in page.text(part)
-        page.resize(1280, 1000)
+        page.resize(1280, 1050)
         page.screenshot(SCREENSHOTS / "dashboard.png")
+
+        page.focus("#by")
+        page.press("ArrowDown")
+        wait_for(lambda: "speech" in page.text("#costs"), "the costs by owner")
+        assert (page.value("location.search"), page.count(".plot .day .busy") > 0) == ("?by=owner", True)
+        cells = page.value("[...document.querySelector('#costs [data-key=nlp]').cells].map(cell => cell.innerText)")
+        assert float(cells[6]) == pytest.approx(3 * float(cells[1]), rel=0.02)
+        assert "EUR" in page.text("#history")
 
         assert filtered(page, big[0]).count("#map .node") == 1
         assert "deployment/lab" in filtered(page, "owner:vision").text("#reclaims")
@@ -235,7 +243,7 @@ def test_an_admin_can_read_filter_keep_and_restore_by_keyboard_and_on_a_phone(re
         assert (selected.startswith("research/"), focused) == (True, big[0])
         assert (page.count("img"), page.value("document.title")) == (0, "gpu-bailiff")
         for width in (1280, 1130, 390):
-            page.resize(width, 5000)
+            page.resize(width, 1800)
             page.screenshot(SCREENSHOTS / f"dashboard-{width}.png")
             assert (page.scrolls_sideways(), page.value(BROKEN_NAMES)) == (False, []), width
         page.press("Enter")
@@ -270,6 +278,8 @@ def test_on_the_default_intervals_it_says_what_is_unknown_and_what_has_stopped(w
     with serve(world, tmp_path, kubeconfig=viewer(world)) as served, browse(served.url, tmp_path / "viewer") as page:
         wait_for(lambda: "Mode unknown" in page.text("#updated"), "the page")
         assert "get the ConfigMap gpu-bailiff/gpu-bailiff-policy" in page.text("#unknown")
+        assert "findings are unknown" in page.text("#findings")
+        wait_for(lambda: "you may not read the ledger" in page.text("#history"), "the history")
         assert "get the ConfigMap gpu-bailiff/gpu-bailiff-state" in page.text("#reclaims")
         assert (page.value(ENFORCED), page.text("#alert")) == (["unknown", "unknown"], "")
         page.screenshot(SCREENSHOTS / "dashboard-viewer.png")

@@ -1,18 +1,18 @@
 import json
 
 from bailiff import names
-from bailiffctl.sandbox.processes import free_port
+from bailiffctl.sandbox.processes import free_port, wait_for
 from tests.support import cli
 
 
 def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
-    world.policy(idle={"timeout": "1h"})
+    world.policy(idle={"timeout": "1h"}, findings={"after": "2s"})
     world.node(cards=8)
     user = world.user()
     me = f"system:serviceaccount:{world.namespace}:edit"
     world.workload("Deployment", "lab", {"replicas": 2})
     world.workload("Deployment", "old", annotations={names.IDLE_TIMEOUT: "3s"}, labels={"userName": "dana"})
-    world.pod("train", activity="busy", annotations={"hub.jupyter.org/username": "dana"})
+    world.pod("train", activity="hung", annotations={"hub.jupyter.org/username": "dana"})
     world.pod("huge", {"nvidia.com/gpu": 64})
     for name in ("head", "worker"):
         manifest = json.dumps(world.manifest(name, labels={"skypilot-cluster-name": "sky"}))
@@ -23,13 +23,18 @@ def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
     world.gone("old")
     world.verdict("lab", "Idle")
     world.verdict("head", "Idle")
-    world.sweeps(2)
-    reaper.stop()
 
     def status(*arguments, kubeconfig=user):
         result = world.cli("status", *arguments, kubeconfig=kubeconfig)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout) if "json" in arguments else result.stdout
+
+    (found,) = wait_for(lambda: status("-n", world.namespace, "-o", "json", kubeconfig=None)["findings"], "a finding")
+    about = (found["namespace"], found["kind"], found["name"], found["finding"], found["owner"])
+    assert about == (world.namespace, "Pod", "train", "SuspectedHang", "dana")
+    assert f"{world.namespace}/pod/train: SuspectedHang. {found['message'][:20]}" in status(kubeconfig=None)
+    assert status("-n", "default", "-o", "json", kubeconfig=None)["findings"] == []
+    reaper.stop()
 
     report = status("-n", world.namespace, "-o", "json")
     assert {
@@ -42,12 +47,12 @@ def test_a_user_of_one_namespace_sees_its_workloads_and_their_own(world):
         "pod/train": ("unjudged", 1, None, False),
     }
     assert (report["mode"], report["gpus"], report["nodes"]) == ("unknown", None, [])
-    assert {"nodes", "policy", "state"} <= report["unknown"].keys()
+    assert {"nodes", "policy", "state", "findings"} <= report["unknown"].keys()
     text = status("-n", world.namespace)
     assert f"kubectl bailiff extend -n {world.namespace} deployment/lab" in text
     assert f"kubectl bailiff restore -n {world.namespace} deployment/old" in text
     assert "observe" not in text
-    assert "no recent word" not in text
+    assert "not been seen" not in text
 
     assert [w["pods"] for w in status("--mine", "-o", "json")["workloads"]] == [["head", "worker"]]
     admins = status("--mine", kubeconfig=None)

@@ -51,7 +51,7 @@ class Page:
         )
 
     def press(self, key):
-        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
+        code, text = {"Tab": (9, ""), "ArrowDown": (40, ""), "Enter": (13, "\r")}[key]
         for kind in ("keyDown", "keyUp"):
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
 

@@ -139,3 +139,12 @@ def test_a_piped_table_has_one_whole_record_a_line(capsys):
 )
 def test_a_caller_is_recognised_with_or_without_an_oidc_prefix(owner, user, same):
     assert same_person(owner, user) is same
+
+
+def test_in_a_narrow_terminal_names_stay_whole(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "50")
+    table(["POD", "OWNER", "GPUS"], [["ml/" + "p" * 40, ">" * 60, 1], ["ml/q", "dana", 2]])
+    lines = capsys.readouterr().out.splitlines()[2:]
+    assert [line for line in lines if not line.startswith(" ")] == ["ml/" + "p" * 40, "ml/q"]
+    assert ("".join(lines).count(">"), max(map(len, lines)) <= 50) == (60, True)
