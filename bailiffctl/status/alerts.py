@@ -7,6 +7,7 @@ from bailiff.times import format_instant
 from bailiffctl.fleet import Fleet
 from bailiffctl.status.access import Topic
 from bailiffctl.status.rows import Alert, PodRow
+from reaper.lifecycle.history import EVERYWHERE
 from reaper.reasons import Reason
 
 _WITHOUT: dict[Topic, str] = {
@@ -34,7 +35,15 @@ def list_alerts(fleet: Fleet, pods: list[PodRow]) -> Iterator[Alert]:
         yield Alert("ReaperSilent", "The reaper has not been seen", since, remedy)
     if fleet.policy.safety.paused or ("policy" in fleet.unknown and Reason.PAUSED in verdicts):
         yield Alert(Reason.PAUSED, "Every reclaim is paused", None, "The policy sets safety.paused.")
-    hold = fleet.state.hold if fleet.state else None
-    if hold or ("state" in fleet.unknown and Reason.MASS_IDLE_HOLD in verdicts):
-        remedy = "Many busy workloads went quiet together. If that is no outage, an admin runs: gpu-bailiff lift-hold"
-        yield Alert(Reason.MASS_IDLE_HOLD, "Reclaims are held", format_instant(hold.since) if hold else None, remedy)
+    remedy = "Many busy workloads went quiet together. If that is no outage, an admin runs: gpu-bailiff lift-hold"
+    if hold := fleet.state and fleet.state.hold:
+        scopes = {
+            scope: at
+            for scope, at in hold.began.items()
+            if not fleet.namespace or scope in (EVERYWHERE, fleet.namespace)
+        }
+        if scopes:
+            held = "Reclaims" if EVERYWHERE in scopes else f"Some reclaims in {', '.join(sorted(scopes))}"
+            yield Alert(Reason.MASS_IDLE_HOLD, f"{held} are held", format_instant(min(scopes.values())), remedy)
+    elif "state" in fleet.unknown and Reason.MASS_IDLE_HOLD in verdicts:
+        yield Alert(Reason.MASS_IDLE_HOLD, "Some reclaims are held", None, remedy)

@@ -13,14 +13,14 @@ from bailiffctl.fleet import DatedCondition, Fleet
 from bailiffctl.status.rows import PodRow
 from reaper import conditions, wording
 from reaper.holders import NO_GPUS, Holder, holder_of
-from reaper.owners.chain import Chain, workload_of
+from reaper.owners.chain import Chain, pod_link, workload_of
 from reaper.owners.methods import RESERVATION_NAMESPACES
+from reaper.people.contacts import submitter_of
 from reaper.reasons import Reason, state_of
 from reaper.state import short
 from reaper.summary import SUSPECTED_HANG
 
 LOW_UTILIZATION = 25
-_HUB_USER = "hub.jupyter.org/username"
 _HANG = "Its GPUs show full utilisation but hardly any work: it may hang. It will not be reclaimed."
 
 
@@ -31,13 +31,14 @@ class Listed(NamedTuple):
 
 
 def owner_of(chain: Chain) -> str:
-    return owner_named(chain[0].item.metadata, *(link.item.metadata for link in reversed(chain)))
+    """As notices and the ledger name them: a person if one is on record, or else a machine's account."""
+    stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
+    return submitter_of(chain) or next(filter(None, stamps), "unknown")
 
 
-def owner_named(pod: Meta, *top_first: Meta) -> str:
-    """A hub or a portal submits in its own name, and says on the pod for whom."""
-    stamps = (meta.annotations.get(names.OWNER) for meta in top_first)
-    return pod.annotations.get(_HUB_USER) or pod.labels.get("userName") or next(filter(None, stamps), "unknown")
+def owner_named(template: Meta, workload: Meta) -> str:
+    """For a workload that need not have pods."""
+    return owner_of((pod_link(template), pod_link(workload)))
 
 
 def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:

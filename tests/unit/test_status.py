@@ -16,6 +16,7 @@ from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.status.caller import same_person
 from bailiffctl.status.pulse import pulse_of
+from reaper.lifecycle.history import Hold, State
 from reaper.owners.chain import pod_link
 from reaper.summary import Summary
 
@@ -36,10 +37,10 @@ def pod(name="p", reason=None, facts="", age=0, limits=manifests.ONE_GPU, **opti
     return msgspec.convert(manifest | {"status": {"conditions": [condition] if reason else []}}, DatedPod)
 
 
-def report(*pods, policy="{}", summary=None, **more):
+def report(*pods, policy="{}", summary=None, state=None, **more):
     node = msgspec.convert(SimulatedNode("n", model="H100").manifest(), Node)
     held = [(each, (pod_link(each.metadata),)) for each in pods]
-    return build_report(Fleet(NOW, parse_policy(policy), [node], held, [], Claims(), [], None, summary, **more))
+    return build_report(Fleet(NOW, parse_policy(policy), [node], held, [], Claims(), [], state, summary, **more))
 
 
 @pytest.mark.parametrize(
@@ -107,6 +108,12 @@ def test_on_the_default_interval_a_stopped_reaper_shows_before_its_third_sweep_i
     lease = swept and Unstructured(Meta(annotations={NOTED_AT: format_instant(NOW - swept)}))
     age = swept or summarized
     assert pulse_of(lease, summarized and Summary(1, NOW - summarized, 900), 30, NOW) == (age and NOW - age, silent)
+
+
+def test_a_hold_on_one_namespace_names_it_and_alarms_no_other():
+    state = State(1, hold=Hold(NOW, 6, (), {"ml": NOW}))
+    assert [alert.message for alert in report(state=state).alerts] == ["Some reclaims in ml are held"]
+    assert report(state=state, namespace="web").alerts == []
 
 
 def test_times_are_local_and_name_their_zone(monkeypatch):
