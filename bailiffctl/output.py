@@ -1,17 +1,22 @@
 """Printing. Names and messages are users' text, so nothing here interprets markup or passes control characters on."""
 
+import io
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NoReturn
 
 import msgspec
 import typer
 
 from bailiff.text import printable
+from bailiff.times import parse_instant
 
 NEGATIVE, BAD_INPUT = 1, 2
+_UNLIMITED = 1_000_000  # columns
+_RECORD = ">"  # marks where a record starts, among lines that have been folded
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
@@ -21,6 +26,12 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
 
 def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def local_time(instant: float | str) -> str:
+    """In this machine's time zone, which it names. Text is an RFC 3339 time."""
+    seconds = parse_instant(instant) if isinstance(instant, str) else instant
+    return datetime.fromtimestamp(seconds).astimezone().strftime("%b %d %H:%M %Z")
 
 
 def _width() -> int | None:
@@ -40,23 +51,32 @@ def heading(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [list(header)] + [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    if room := _width():
-        while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > 8:
-            widths[widths.index(max(widths))] -= 1
-    for index, row in enumerate(cells):
-        line = "  ".join(_fitted(text, width) for text, width in zip(row, widths, strict=True)).rstrip()
-        typer.secho(line, bold=index == 0 or None)
+    """Nothing is cut. In a narrow terminal each name gets a line of its own, so that it can still be copied."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    lines, width = _drawn(cells, _UNLIMITED), _width()
+    if width and max(map(len, lines)) > width:
+        names, lines = (row[0] for row in cells), []
+        for line in _drawn([[_RECORD, *row[1:]] for row in cells], width):
+            lines += [next(names), line.replace(_RECORD, " ", 1)] if line.startswith(_RECORD) else [line]
+    typer.secho(lines[0], bold=True)
+    for line in lines[1:]:
+        typer.echo(line)
+
+
+def _drawn(cells: list[list[str]], width: int) -> list[str]:
+    # Imported here, since the services use this module too, and run without rich.
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    drawn = Table(*(Column(overflow="fold") for _ in cells[0]), box=None, pad_edge=False, show_header=False)
+    for row in cells:
+        drawn.add_row(*map(Text, row))
+    Console(file=(text := io.StringIO()), width=width, color_system=None).print(drawn)
+    return [line.rstrip() for line in text.getvalue().splitlines()]
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{round(value, 2):g}"
     return "-" if value in (None, "") else printable(str(value))
-
-
-def _fitted(text: str, width: int) -> str:
-    """Generated names differ at their end, so the middle goes."""
-    tail = width // 2
-    return text.ljust(width) if len(text) <= width else f"{text[: width - tail - 1]}~{text[-tail:]}"

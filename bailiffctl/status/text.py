@@ -1,0 +1,130 @@
+"""The report in a terminal."""
+
+from collections.abc import Sequence
+
+import typer
+
+from bailiff.text import counted, printable
+from bailiff.times import format_duration, parse_instant
+from bailiffctl.output import heading, local_time, say, table
+from bailiffctl.status.pods import LOW_UTILIZATION
+from bailiffctl.status.rows import Cards, PodRow, Report, WorkloadRow
+
+_ENFORCED = {True: "yes", False: "no", None: "?"}
+_MODES = {"mixed": "some profiles enforce"}
+
+
+def print_report(report: Report) -> None:
+    if report.gpus:
+        _print_cluster(report, report.gpus)
+    else:
+        _print_workloads(report)
+    if report.findings:
+        say()
+        heading("Findings")
+    for found in report.findings:
+        say(f"{found.namespace}/{found.workload}: {found.finding}. {found.message}", lead="- ")
+    if report.unknown or report.alerts:
+        say()
+    for sentence in report.unknown.values():
+        say(sentence, lead="? ")
+    for alert in report.alerts:
+        since = f" since {local_time(alert.since)}" if alert.since else ""
+        say(f"{alert.message}{since}. {alert.detail}", lead="Note: ", colour="red")
+
+
+def _print_cluster(report: Report, total: Cards) -> None:
+    def figures(cards: Cards) -> list[float]:
+        return [cards.capacity, cards.used, cards.available, cards.reserved]
+
+    header = ["CAPACITY", "USED", "AVAILABLE", "RESERVED"]
+    models = [*report.by_type.items(), ("total", total)]
+    table(["MODEL", *header, "UNSCHEDULABLE"], [[name, *figures(cards), cards.unschedulable] for name, cards in models])
+    _section(
+        ["NODE", "MODEL", *header, "OPEN"],
+        [[n.name, n.type, *figures(n), "yes" if n.schedulable else "no"] for n in report.nodes],
+    )
+    _section(["OWNER", "GPUS", "IDLE", "PODS"], [[o.name, o.gpus, o.idle, o.pods] for o in report.owners])
+    _section(
+        ["POD", "OWNER", "GPUS", "UTIL", "VERDICT", "DEADLINE", "ENFORCED"],
+        [
+            [
+                f"{p.namespace}/{p.name}",
+                p.owner,
+                p.gpus,
+                _utilization(p),
+                p.verdict,
+                _left(p, report),
+                _ENFORCED[p.enforced],
+            ]
+            for p in report.pods
+        ],
+    )
+    _section(["WAITING POD", "OWNER", "GPUS"], [[f"{p.namespace}/{p.name}", p.owner, p.gpus] for p in report.waiting])
+    _section(
+        ["RECLAIMED", "OWNER", "AT"],
+        [
+            [f"{w.namespace}/{w.workload}", w.owner, local_time(w.reclaimed_at)]
+            for w in report.workloads
+            if w.reclaimed_at
+        ],
+    )
+    say()
+    if any(w.keep_command or w.restore_command for w in report.workloads):
+        say("kubectl bailiff explain, extend and restore take these names as they are.")
+    if any(pod.low_utilization for pod in report.pods):
+        say(f"! marks {LOW_UTILIZATION}% utilisation or less.")
+    jobs = f"{counted(report.jobs['total'], 'GPU Job')}, {report.jobs['active']} active. "
+    say(f"{'' if 'jobs' in report.unknown else jobs}Mode: {_MODES.get(report.mode, report.mode)}.")
+
+
+def _print_workloads(report: Report) -> None:
+    def name(row: WorkloadRow) -> str:
+        return row.workload if report.namespace else f"{row.namespace}/{row.workload}"
+
+    scope = f"of {report.user} " * bool(report.user) + f"in {report.namespace or 'any namespace'}"
+    say(f"GPU workloads {scope}{':' if report.workloads else ': none.'}")
+    header = ["WORKLOAD", "OWNER", "GPUS", "STATE", "DEADLINE", "ENFORCED"]
+    rows = [
+        [
+            name(w),
+            w.owner,
+            w.gpus or None,
+            w.verdict or w.state.title(),
+            _left(w, report),
+            _ENFORCED[w.enforced] if w.pods else None,
+        ]
+        for w in report.workloads
+    ]
+    _section(header, rows)
+    for row in report.workloads:
+        if row.deadline and row.keep_command and row.enforced is not False:
+            _offer(f"To keep {row.workload} past {local_time(row.deadline)}:", row.keep_command)
+        elif row.restore_command:
+            _offer(f"To get {row.workload} back:", row.restore_command)
+    if any(row.state == "unjudged" for row in report.workloads):
+        say()
+        say("Unjudged: no lasting idleness has been reported, so it has no deadline.")
+
+
+def _offer(purpose: str, command: str) -> None:
+    say()
+    say(purpose)
+    typer.echo(f"  {printable(command)}")  # not wrapped, so that it can be pasted
+
+
+def _section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        say()
+        table(header, rows)
+
+
+def _utilization(pod: PodRow) -> str | None:
+    return None if pod.utilization is None else f"{pod.utilization}%{'!' * pod.low_utilization}"
+
+
+def _left(row: PodRow | WorkloadRow, report: Report) -> str | None:
+    if row.deadline is None:
+        return None
+    left = parse_instant(row.deadline) - parse_instant(report.at)
+    return f"in {format_duration(left if left < 120 else left // 60 * 60)}" if left > 0 else "passed"
