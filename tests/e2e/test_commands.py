@@ -13,7 +13,8 @@ from bailiff.times import parse_instant
 from bailiffctl.legacy import POD_DEVICES
 from bailiffctl.sandbox.processes import clean_environment, free_port, wait_for
 from bailiffctl.sandbox.services import COMMAND
-from tests.support import cli
+from tests.support import cli, custom_kinds
+from tests.support.world import owned_by
 
 HOSTILE = "[red]eve[/red]\x1b[2J<b>"
 
@@ -223,3 +224,29 @@ def test_an_absurd_amount_that_got_past_the_webhook_breaks_no_command_and_no_edi
     assert [pod["name"] for pod in status(world)["pods"]] == ["plain"]
     assert "job/absurd would be denied" in world.cli("doctor").stdout
     assert world.annotate(job, "note", "kept")["metadata"]["annotations"]["note"] == "kept"
+
+
+def test_explain_covers_a_namespace_a_hang_and_a_kind_that_the_reaper_does_not_know(world):
+    custom_kinds.install(world.api)
+    mail = {"format": "email", "urlKey": "smtp", "from": "gpus@example.com"}
+    world.policy(contacts={"domains": ["example.com"]}, notify=[mail], telemetry={"interval": "250ms"})
+    world.node()
+    world.workload("Deployment", "lab")
+    world.pod("stuck", activity="hung", annotations={names.NOTIFY: "team"})
+    studio = world.create(custom_kinds.custom(world, "studios", "s"))
+    flow = world.create(owned_by(studio, custom_kinds.custom(world, "workflows", "w")))
+    world.workload("Deployment", "deep", owner=flow)
+    world.reaper()
+    user = world.user()
+    world.event("lab", "GPUReclaimed")
+    world.event("stuck", "GPUSuspectedHang")
+    world.sweeps(10)
+
+    for kubeconfig in (None, user):
+        result = world.cli("explain", "-n", world.namespace, "-o", "json", kubeconfig=kubeconfig)
+        found = {workload["name"]: workload for workload in json.loads(result.stdout)["workloads"]}
+        assert found.keys() == {"lab", "stuck", "w"}
+        assert found["lab"]["reclaimed"]["restore"].endswith("deployment/lab")
+        assert (found["stuck"]["pods"][0]["verdict"], "team" in found["stuck"]["told"]) == ("SuspectedHang", True)
+        assert "it may hang" in found["stuck"]["pods"][0]["message"]
+    assert "UnsupportedOwner" in world.cli("explain", "studio/s", kubeconfig=user).stdout

@@ -1,0 +1,1 @@
+"""What `explain` finds out, with rights to one namespace only."""
