@@ -28,6 +28,7 @@ from reaper.owners.kinds import known_kinds
 from reaper.owners.methods import Method, Obstacle
 from reaper.owners.release import Unsafe
 from reaper.owners.writes import Sendable, writes_to_reclaim
+from reaper.people.contacts import submitter_of
 from reaper.reasons import Reason
 from reaper.reporter import Reporter
 from reaper.returns.loans import loan_of
@@ -151,6 +152,7 @@ class Gate:
             at, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
         )
         entry = replace(entry, server=(workload.server.user, workload.server.name)) if workload.server else entry
+        entry = replace(entry, owner=submitter_of(workload.members[0].chain)[:128])
         self.store.add(entry)
         sent = 0
         try:

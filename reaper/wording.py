@@ -122,7 +122,10 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
     parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
     if workload.enforced and verdict.reason is not Reason.IDLE and not verdict.waived:
         parts += ["What is in memory is lost." if method.reversible else "That cannot be undone."]
-        parts += [f"To keep it: {extend_command(workload)}"]
+        spent = verdict.keep_limit <= verdict.deadline
+        parts += [
+            "Only work keeps it now: idle.keepLimit is used up." if spent else f"To keep it: {extend_command(workload)}"
+        ]
     return " ".join(parts)
 
 

@@ -1,4 +1,3 @@
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -46,7 +45,7 @@ async def _explain(kube: Kube, target: str | None, namespace: str | None) -> tup
 def _print(found: Explanation) -> None:
     heading(f"{found.kind} {found.namespace}/{found.name}")
     if found.reclaimed:
-        say(f"at {_when(found.reclaimed.at)}. {found.reclaimed.why}", lead="  Reclaimed ")
+        say(f"at {local_time(found.reclaimed.at)}. {found.reclaimed.why}", lead="  Reclaimed ")
         if found.reclaimed.restore:
             say(found.reclaimed.restore, lead="  To get it back: ")
     if found.note:
@@ -67,11 +66,4 @@ def _print(found: Explanation) -> None:
         if pod.profile:
             say(pod.profile, lead="  Profile:  ")
         if pod.keep_until:
-            say(f"until {_when(pod.keep_until)}, or as long as the policy allows", lead="  Kept:     ")
-
-
-def _when(text: str) -> str:
-    """Users can write these times."""
-    with suppress(ValueError, OverflowError):
-        return local_time(text)
-    return text
+            say(f"until {local_time(pod.keep_until)}, or as long as the policy allows", lead="  Kept:     ")

@@ -8,7 +8,7 @@ from bailiff.kube.client import Kube
 from bailiff.kube.objects import Json
 from bailiff.times import format_instant
 from bailiffctl import options, stored
-from bailiffctl.output import NEGATIVE, fail, print_json, say
+from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
 from reaper import wording
@@ -35,7 +35,7 @@ def command(
     if output is options.Format.JSON:
         print_json(result)
     else:
-        say(f"{result['workload']} keeps its GPUs until at least {result['keepUntil']}.")
+        say(f"{result['workload']} keeps its GPUs until at least {local_time(result['keepUntil'])}.")
 
 
 async def _extend(kube: Kube, target: str, namespace: str | None, seconds: float) -> Json:

@@ -5,7 +5,7 @@ import typer
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Json
 from bailiffctl import options, stored
-from bailiffctl.output import NEGATIVE, fail, print_json, say
+from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
 from reaper import wording
@@ -27,7 +27,8 @@ def command(
     if output is options.Format.JSON:
         print_json(result)
     else:
-        say(f"{result['workload']} is restored, with a fresh idle clock. It was reclaimed at {result['reclaimedAt']}.")
+        when = local_time(result["reclaimedAt"])
+        say(f"{result['workload']} is restored, with a fresh idle clock. It was reclaimed at {when}.")
 
 
 async def _restore(kube: Kube, target: str, namespace: str | None) -> Json:

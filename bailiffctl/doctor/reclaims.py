@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 
 from bailiff.kube.client import Kube
 from bailiff.text import counted
-from bailiff.times import format_instant
 from bailiffctl.accounts.read import read_findings
 from bailiffctl.doctor import Result, some_of
 from bailiffctl.fleet import Fleet
+from bailiffctl.output import local_time
 from bailiffctl.report import build_report
 from reaper.findings.never_reclaimed import NEVER_RECLAIMED
 from reaper.lifecycle.history import EVERYWHERE
@@ -43,9 +43,7 @@ async def check_holds(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator
         results.append(Result("holds", "warn", "Every reclaim is paused.", "Set safety.paused to false."))
     if hold := fleet.state and fleet.state.hold:
         where = "" if EVERYWHERE in hold.began else f" of {len(hold.quiet)} workloads in {some_of(sorted(hold.began))}"
-        message = (
-            f"Reclaims{where} are held since {format_instant(hold.since)}: most busy workloads went quiet together."
-        )
+        message = f"Reclaims{where} are held since {local_time(hold.since)}: most busy workloads went quiet together."
         results.append(Result("holds", "warn", message, "Look for an outage. If there is none: gpu-bailiff lift-hold"))
     held = defaultdict(list)
     for pod in build_report(fleet).pods:

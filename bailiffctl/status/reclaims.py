@@ -19,5 +19,5 @@ def list_reclaims(fleet: Fleet, workloads: list[WorkloadRow]) -> Iterator[Reclai
                 reclaim.verb,
                 reclaim.gpus,
                 reclaim.outcome,
-                workload.owner if workload else reclaim.server[0] if reclaim.server else "unknown",
+                workload.owner if workload else reclaim.owner or "unknown",
             )

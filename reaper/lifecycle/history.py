@@ -23,6 +23,7 @@ class Reclaim(Partial, frozen=True):
     outcome: Outcome = "pending"
     undone_by: str = ""
     server: tuple[str, str] | None = None  # JupyterHub's names for its user and for it
+    owner: str = ""
 
 
 class Loan(Partial, frozen=True):

@@ -19,6 +19,7 @@ from bailiffctl.status.pulse import pulse_of
 from reaper.lifecycle.history import Hold, State
 from reaper.owners.chain import pod_link
 from reaper.summary import Summary
+from tests.support.rig import Rig
 
 NOW = 1_800_000_000
 IDLE = f"since={format_instant(NOW - 3000)} deadline={format_instant(NOW + 600)}"
@@ -155,3 +156,8 @@ def test_in_a_narrow_terminal_names_stay_whole(capsys, monkeypatch):
     lines = capsys.readouterr().out.splitlines()[2:]
     assert [line for line in lines if not line.startswith(" ")] == ["ml/" + "p" * 40, "ml/q"]
     assert ("".join(lines).count(">"), max(map(len, lines)) <= 50) == (60, True)
+
+
+def test_an_evicted_pods_reclaim_keeps_its_owner(monkeypatch):
+    rig = Rig(monkeypatch).add("p", labels={"userName": "dana"}).run(90)
+    assert [(row.workload, row.owner) for row in report(state=rig.store.state).reclaims] == [("pod/p", "dana")]
