@@ -83,6 +83,7 @@ class Reporter:
             elif changes or verdict.step is Step.WARN:
                 other.append((workload, verdict))
         other.sort(key=lambda pair: pair[1].step is Step.WARN)
+        urgent.sort(key=lambda pair: -len(pair[0].members))  # so that large ones cannot use up every sweep's time
         queue = other + urgent  # taken from the end
         unwritten = {workload.uid for workload, _ in urgent}
         give_up = time.monotonic() + max(5, policy.telemetry.interval / 2)  # the rest waits for the next sweep
@@ -90,7 +91,7 @@ class Reporter:
         async def work() -> None:
             while queue and time.monotonic() < give_up:
                 workload, verdict = queue.pop()
-                if await self._publish(workload, verdict, policy):
+                if await self._publish(workload, verdict, policy, give_up):
                     unwritten.discard(workload.uid)
 
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
@@ -200,7 +201,7 @@ class Reporter:
                 changes.append((member, wanted))
         return changes
 
-    async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy) -> bool:
+    async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy, give_up: float) -> bool:
         if withdrawn := self.lifecycles[workload.uid].withdrawn:
             self.lifecycles.apply(workload, WithdrawalTold(), time.time())
             message = wording.withdrawal(workload, verdict)
@@ -230,14 +231,20 @@ class Reporter:
             detail=verdict.detail,
             deadline=deadline_text,
         )
-        written = [await self._post(workload, member, verdict, posted) for member, posted in changes]
+        written: list[bool] = []
+        # A Job of thousands of pods gets the rest in later sweeps, so that it keeps no other decision waiting.
+        while len(written) < len(changes) and (not written or time.monotonic() < give_up):
+            batch = changes[len(written) : len(written) + _AT_ONCE]
+            written += await asyncio.gather(
+                *(self._post(workload, member, verdict, posted) for member, posted in batch)
+            )
         if verdict.reason in _WORTH_AN_EVENT and any(written):
             idle = verdict.idle_since is not None
             message = (
                 wording.outlook(workload, verdict) if idle else f"Pod {verdict.detail} holds GPUs but has not started."
             )
             await self.remark(workload, f"GPU{verdict.reason}", message)
-        return all(written)
+        return sum(written) == len(changes)
 
     async def _post(self, workload: Workload, member: Member, verdict: Verdict, posted: Posted) -> bool:
         meta = member.holder.pod.metadata
@@ -261,9 +268,9 @@ class Reporter:
         stored = await record_event(
             self._kube, top.api_version, top.kind, top.metadata, reason, message, warning=warning
         )
-        for member in workload.members[:_MAX_LOGGED] if stored else ():
-            if member.holder.uid != top.metadata.uid:
-                await record_event(
-                    self._kube, "v1", "Pod", member.holder.pod.metadata, reason, message, warning=warning
-                )
+        pods = [m.holder.pod.metadata for m in workload.members[:_MAX_LOGGED] if m.holder.uid != top.metadata.uid]
+        if stored:
+            await asyncio.gather(
+                *(record_event(self._kube, "v1", "Pod", pod, reason, message, warning=warning) for pod in pods)
+            )
         return stored

@@ -1,6 +1,6 @@
 """The one transition: from a workload's last state and an event to its next state, whose verdict names a step."""
 
-from bailiff.times import NEVER
+from bailiff.times import MINUTE, NEVER
 from reaper.evidence.clock import freshness
 from reaper.evidence.devices import LONG_AGO
 from reaper.lifecycle import events as e
@@ -8,6 +8,8 @@ from reaper.lifecycle.state import Notice, Step, Terms, Verdict, WorkloadState
 from reaper.owners.methods import Obstacle
 from reaper.reasons import Reason
 from reaper.workloads import Workload
+
+_TIME_TO_REACH_THE_GATE = 3 * MINUTE  # behind others, or with a slow API server
 
 
 def terms_of(workload: Workload) -> Terms:
@@ -132,7 +134,7 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
     deadline = max(due, promised)
     if held and held.reason not in (Reason.NOT_CONTENDED, Reason.WOULD_RECLAIM) and now > promised + period:
         return _without_notice(state, _held_by(held, verdict._replace(deadline=None), Step.NONE))._replace(held=held)
-    if not held and now > deadline + period + settings.max_gap:  # it never got to the gate
+    if not held and now > deadline + period + _TIME_TO_REACH_THE_GATE:
         return _without_notice(state, verdict._replace(reason=Reason.IDLE, detail="", deadline=now + period))
     verdict = _warning(verdict, workload, deadline)._replace(step=Step.NONE)
     # The evidence itself must reach the deadline: readings that froze just before it would otherwise still pass.
