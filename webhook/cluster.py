@@ -3,13 +3,13 @@
 import asyncio
 from typing import Any
 
-from msgspec.structs import replace
-
+from bailiff.gpus.claim_shapes import slim_claim
 from bailiff.gpus.claims import Claims
 from bailiff.gpus.nodes import slim_node
 from bailiff.kube import resources
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Meta, Node, Object, Unstructured
+from bailiff.kube.sizes import trimmed
 from bailiff.kube.watch import Cache
 from bailiff.policy.live import LivePolicy
 from bailiff.policy.model import Policy
@@ -19,10 +19,10 @@ from webhook.facts import Cluster, Fleet
 class ClusterWatch:
     def __init__(self, kube: Kube) -> None:
         self._policy = LivePolicy(kube)
-        self._namespaces = Cache(kube, resources.NAMESPACES.path(), Object)
+        self._namespaces = Cache(kube, resources.NAMESPACES.path(), Object, keep=_labels_only)
         self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node, on_change=self._forget_fleet)
         self._dra = [
-            Cache(kube, resource.path(), Unstructured, keep=_spec_only, optional=True)
+            Cache(kube, resource.path(), Unstructured, keep=slim_claim, optional=True)
             for resource in (resources.RESOURCE_CLAIMS, resources.RESOURCE_CLAIM_TEMPLATES, resources.DEVICE_CLASSES)
         ]
         self._caches: list[Cache[Any]] = [self._namespaces, self._nodes, *self._dra]
@@ -48,5 +48,5 @@ class ClusterWatch:
         self._fleet = None
 
 
-def _spec_only(item: Unstructured) -> Unstructured:
-    return replace(item, metadata=Meta(item.metadata.name, item.metadata.namespace), status={})
+def _labels_only(namespace: Object) -> Object | None:
+    return trimmed(Object(Meta(namespace.metadata.name, labels=namespace.metadata.labels)))

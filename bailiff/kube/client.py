@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -15,7 +15,11 @@ from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
 from bailiff import names
-from bailiff.kube.objects import Json, Partial
+from bailiff.kube.decoding import Page as Page
+from bailiff.kube.decoding import decode, decode_list
+from bailiff.kube.kubeconfig import configure, read_context
+from bailiff.kube.objects import Json
+from bailiff.kube.resources import in_older_version
 
 T = TypeVar("T")
 Params = Mapping[str, str]
@@ -24,6 +28,8 @@ MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 PAGE_SIZE = 500
 _TIMEOUT = aiohttp.ClientTimeout(total=15, connect=5)
+# A page of large objects takes its time. The API server gives up on one after a minute.
+_LIST_TIMEOUT = aiohttp.ClientTimeout(total=90, connect=5, sock_read=15)
 _ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -35,16 +41,6 @@ class ApiError(Exception):
         self.status = status
 
 
-class _ListMeta(Partial, frozen=True):
-    resource_version: str = ""
-    continue_token: str = msgspec.field(default="", name="continue")
-
-
-class Page(msgspec.Struct, Generic[T]):
-    metadata: _ListMeta
-    items: list[T] | None = None
-
-
 class Kube:
     """Use as `async with Kube(...)`. Finds its cluster as kubectl does, and else uses the in-cluster account."""
 
@@ -52,6 +48,7 @@ class Kube:
         default = Path.home() / ".kube" / "config"
         self._config_file = config_file or os.environ.get("KUBECONFIG") or (str(default) if default.exists() else None)
         self._context = context
+        self._impersonation: list[tuple[str, str]] = []
         self.namespace = "default"
 
     async def __aenter__(self) -> "Kube":
@@ -67,10 +64,11 @@ class Kube:
         configuration = Configuration()
         try:
             if self._config_file:
-                loader = await kubeconfig.load_kube_config(
-                    self._config_file, self._context, configuration, persist_config=False
-                )
-                self.namespace = loader.current_context["context"].get("namespace") or "default"
+                context = read_context(self._config_file, self._context)
+                await configure(configuration, context)
+                # Reading the file again for a new token must not follow `kubectl config use-context` elsewhere.
+                self._context, self.namespace = context.name, context.namespace
+                self._impersonation = context.impersonation
             elif "KUBERNETES_SERVICE_HOST" in os.environ:
                 kubeconfig.load_incluster_config(configuration)
                 self.namespace = _ACCOUNT_NAMESPACE.read_text().strip()
@@ -94,15 +92,16 @@ class Kube:
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response. Only reads are retried on 429: a late write may rest on stale evidence."""
-        host = self._configuration.host
+        host, retries = self._configuration.host, 2
         try:
-            for last_try in (False, False, True):
+            while True:
                 token = await self._configuration.get_api_key_with_prefix("BearerToken")
+                headers = {"Content-Type": content_type} | ({"Authorization": token.strip()} if token else {})
                 async with self._session.request(
                     method,
                     yarl.URL(host.rstrip("/") + path, encoded=True).with_query(params or {}),
                     data=None if body is None else msgspec.json.encode(body),
-                    headers={"Content-Type": content_type} | ({"Authorization": token.strip()} if token else {}),
+                    headers=[*headers.items(), *self._impersonation],
                     timeout=timeout,
                     ssl=self._tls,
                     server_hostname=self._configuration.tls_server_name,
@@ -112,12 +111,16 @@ class Kube:
                         yield response
                         return
                     refusal = ApiError(response.status, _message(await response.read(), response.status))
-                if response.status == 401 and not last_try:
+                if response.status == 404 and method == "GET" and (older := in_older_version(path)):
+                    path = older
+                    continue
+                if response.status == 401 and retries:
                     await self._load_configuration()  # the token may have rotated
-                elif response.status == 429 and method == "GET" and not last_try:
+                elif response.status == 429 and method == "GET" and retries:
                     await asyncio.sleep(1)
                 else:
                     raise refusal
+                retries -= 1
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(0, f"cannot reach the cluster at {host}: {str(error) or 'it did not answer'}") from error
 
@@ -140,18 +143,32 @@ class Kube:
             return None
 
     async def pages(self, path: str, kind: type[T], params: Params | None = None) -> AsyncIterator[Page[T]]:
+        """A few megabytes at a time, however large the objects. The last page has the list's resourceVersion."""
         query = {**(params or {}), "limit": str(PAGE_SIZE)}
         while True:
-            page: Page[T] = await self.get(path, Page[kind], query)  # type: ignore[valid-type]
-            yield page
+            async with self.open("GET", path, query, timeout=_LIST_TIMEOUT) as response:
+                try:
+                    async for page in decode_list(response.content.iter_any(), kind):
+                        yield page
+                except msgspec.DecodeError as error:
+                    raise _unreadable(error) from None
             if not page.metadata.continue_token:
                 return
             query["continue"] = page.metadata.continue_token
 
-    async def list(self, path: str, kind: type[T], params: Params | None = None, *, optional: bool = False) -> list[T]:
-        """With `optional`, a kind that the cluster does not serve has no objects."""
+    async def list(
+        self,
+        path: str,
+        kind: type[T],
+        params: Params | None = None,
+        *,
+        optional: bool = False,
+        keep: Callable[[T], T | None] = lambda item: item,
+    ) -> list[T]:
+        """With `optional`, a kind that the cluster does not serve has no objects. `keep` is as for a Cache."""
         try:
-            return [item async for page in self.pages(path, kind, params) for item in page.items or ()]
+            kept = (keep(item) async for page in self.pages(path, kind, params) for item in page.items or ())
+            return [item async for item in kept if item is not None]
         except ApiError as error:
             if optional and error.status == 404:
                 return []
@@ -166,9 +183,13 @@ class Kube:
 
 def _decode(body: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return decode(body, kind)
     except msgspec.DecodeError as error:
-        raise ApiError(0, f"the cluster's answer cannot be read: {error}") from None
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: msgspec.DecodeError) -> ApiError:
+    return ApiError(0, f"the cluster's answer cannot be read: {error}")
 
 
 def _message(body: bytes, status: int) -> str:

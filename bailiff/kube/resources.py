@@ -1,6 +1,7 @@
 """Where each kind lives in the API."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from urllib.parse import quote
 
 
@@ -32,4 +33,15 @@ DEVICE_CLASSES = Resource("resource.k8s.io/v1", "deviceclasses")
 MUTATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 VALIDATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
 
+# Kubernetes 1.34 brought v1, 1.33 v1beta2, and 1.32 v1beta1. What came before has another shape.
+DRA_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
+
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}  # for pods
+
+
+def in_older_version(path: str) -> str | None:
+    """Where else to read, if the cluster does not serve this path."""
+    for version, older in pairwise(DRA_VERSIONS):
+        if path.startswith(f"/apis/{version}/"):
+            return path.replace(version, older, 1)
+    return None

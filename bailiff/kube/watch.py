@@ -10,6 +10,7 @@ import msgspec
 import structlog
 
 from bailiff.kube.client import ApiError, Kube, Params
+from bailiff.kube.decoding import decode, report_unreadable
 from bailiff.kube.objects import Json, Object
 
 log = structlog.get_logger()
@@ -105,21 +106,29 @@ class Cache(Generic[T]):
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         async with self._kube.open("GET", self._path, params, timeout=_WATCH_TIMEOUT) as response:
-            self._stream, pending = response, b""
+            self._stream, pending = response, bytearray()
             async for chunk in response.content.iter_any():  # one event can exceed aiohttp's line limit
                 if not self._version:
                     return
-                *lines, pending = (pending + chunk).split(b"\n")
-                if any([self._apply(line) for line in lines if line]):  # noqa: C419 - every line must be applied
+                pending += chunk
+                if b"\n" not in chunk:
+                    continue
+                *lines, pending = pending.split(b"\n")
+                if any([self._apply(bytes(line)) for line in lines if line]):  # noqa: C419 - every line must be applied
                     self._on_change()
 
     def _apply(self, line: bytes) -> bool:
         """Returns whether the cache changed."""
-        event = msgspec.json.decode(line, type=_Event)
+        event = decode(line, _Event)
         if event.type == "ERROR":
             status = msgspec.json.decode(event.object, type=Json)
             raise ApiError(status.get("code", 0), status.get("message", ""))
-        item = msgspec.json.decode(event.object, type=Object if event.type == "BOOKMARK" else self._kind)
+        try:
+            item = decode(event.object, Object if event.type == "BOOKMARK" else self._kind)
+        except msgspec.ValidationError as error:
+            meta = report_unreadable(event.object, error)
+            self._version = meta.resource_version
+            return self.items.pop((meta.namespace, meta.name), None) is not None
         self._version = item.metadata.resource_version
         if not isinstance(item, self._kind) or event.type == "BOOKMARK":
             return False

@@ -1,4 +1,4 @@
-"""The policy, the webhook, its certificates, and both accounts' rights."""
+"""The policy, the webhook, its certificates, both accounts' rights, and the version of DRA."""
 
 from base64 import b64decode
 from collections.abc import AsyncIterator, Iterator
@@ -8,7 +8,15 @@ from cryptography import x509
 from bailiff import names
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Data, Json, dig
-from bailiff.kube.resources import CONFIGMAPS, MUTATING_WEBHOOKS, PODS, SECRETS, VALIDATING_WEBHOOKS, Resource
+from bailiff.kube.resources import (
+    CONFIGMAPS,
+    DRA_VERSIONS,
+    MUTATING_WEBHOOKS,
+    PODS,
+    SECRETS,
+    VALIDATING_WEBHOOKS,
+    Resource,
+)
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant
@@ -152,6 +160,7 @@ async def check_rights(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterato
     }
     reaper |= {("create", "", "pods/eviction"), ("list", "policy", "poddisruptionbudgets")}
     reaper.add(("list", "metrics.k8s.io", "pods"))
+    reaper |= {(verb, "resource.k8s.io", "resourceclaims") for verb in ("list", "watch")}
     idles = [fleet.policy.idle, *(profile.idle for profile in fleet.policy.profiles)]
     if any(idle.disruption_budgets == "ignore" for idle in idles):
         reaper.add(("delete", "", "pods"))
@@ -176,6 +185,23 @@ async def check_rights(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterato
             yield Result("rights", "fail", f"{account} may not {some_of(lacking)}.", remedy, tuple(lacking))
         else:
             yield Result("rights", "ok", f"{account} has the rights that this policy and these workloads need.")
+
+
+async def check_claims(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterator[Result]:
+    pods = [f"{pod.metadata.namespace}/{pod.metadata.name}" for pod, _ in fleet.pods if pod.spec.resource_claims]
+    if not pods:
+        return
+    for version in DRA_VERSIONS:
+        if await kube.find(f"/apis/{version}", Json):
+            yield Result("claims", "ok", f"DRA claims are read from {version}.")
+            return
+    yield Result(
+        "claims",
+        "warn",
+        f"The cluster serves no DRA version that can be read, so these pods' claims are not judged: {some_of(pods)}.",
+        f"DRA needs Kubernetes 1.34, or 1.32 or 1.33 with {DRA_VERSIONS[-1]} switched on.",
+        tuple(pods),
+    )
 
 
 async def _may(kube: Kube, account: str, right: Right) -> bool:
