@@ -39,15 +39,27 @@ def chain_of(start: Link, kinds: Kinds, find: Find) -> Chain:
         child = links[-1].item
         kind = kinds.get((reference.api_version.rpartition("/")[0], reference.kind))
         owner = find(kind, namespace, reference) if kind and len(links) < _MAX_DEPTH else Unavailable.UNREADABLE
+        if kind and not isinstance(owner, Unavailable):
+            owner = _checked(kind, owner, reference, child)
         if owner is Unavailable.UNREADABLE:
             stub = Unstructured(Meta(reference.name, namespace, reference.uid), reference.api_version, reference.kind)
             return (*links, Link(None, stub))
-        if not kind or isinstance(owner, Unavailable) or not _owns(kind, owner, reference, child):
+        if isinstance(owner, Unavailable):
             break
         if any(link.item.metadata.uid == reference.uid for link in links):
             break
         links.append(Link(kind, owner))
     return tuple(links)
+
+
+def _checked(
+    kind: Kind, owner: Unstructured, reference: OwnerReference, child: Unstructured
+) -> Unstructured | Unavailable:
+    try:
+        kind.objection(owner)
+        return owner if _owns(kind, owner, reference, child) else Unavailable.GONE
+    except (TypeError, AttributeError, LookupError):  # a custom resource's fields can hold anything
+        return Unavailable.UNREADABLE
 
 
 def _owns(kind: Kind, owner: Unstructured, reference: OwnerReference, child: Unstructured) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from bailiff.kube.client import Kube
+from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Pod
 from bailiff.kube.resources import PODS, UNFINISHED
+from bailiff.kube.sizes import Allowance
 from bailiff.policy.model import Policy
 from reaper.holders import slim_pod
 from reaper.owners.chain import Chain, pod_link
@@ -18,12 +19,13 @@ _UNIFORM = ("apps/v1", "batch/v1")
 
 
 async def pods_in(kube: Kube, namespace: str, kinds: Kinds, policy: Policy) -> list[tuple[Pod, Chain]]:
-    """The unfinished ones, as the API server has them now."""
-    pods = [
-        slim_pod(pod, policy.group_by)
-        async for page in kube.pages(PODS.path(namespace), Pod, UNFINISHED)
-        for pod in page.items or ()
-    ]
+    """All the unfinished ones, as the API server has them now. Raises ApiError."""
+    pods: list[Pod] = []
+    allowance = Allowance(f"the pods in namespace {namespace}")
+    async for page in kube.pages(PODS.path(namespace), Pod, UNFINISHED):
+        if page.unreadable:
+            raise ApiError(422, f"pod {page.unreadable[0].name} cannot be read, and may belong to it")
+        pods += (allowance.spend(slim_pod(pod, policy.group_by)) for pod in page.items or ())
     chains = await LiveOwners(kube, kinds, namespace).chains([pod_link(pod.metadata) for pod in pods])
     return list(zip(pods, chains, strict=True))
 

@@ -1,16 +1,18 @@
 """Two ways to read owners: from watches for every sweep, and straight from the API server for a decision."""
 
 import asyncio
+import re
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Collection, Mapping
 
 import structlog
 from msgspec.structs import replace
 
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import OwnerReference, Unstructured
+from bailiff.kube.objects import Meta, Object, OwnerReference, Unstructured
 from bailiff.kube.resources import Resource
-from bailiff.kube.watch import Cache
+from bailiff.kube.sizes import Allowance, trimmed
+from bailiff.kube.watch import Cache, named
 from reaper.owners.chain import Chain, Link, Unavailable, chain_of
 from reaper.owners.kinds import Kind, Kinds, has_condition
 
@@ -18,6 +20,8 @@ log = structlog.get_logger()
 
 _LIST_FROM = 20  # missing owners of one kind, above which one list is cheaper than a read of each
 _RETRY_SWEEPS = 10
+_NAME = re.compile(r"[a-zA-Z0-9][^/%]{0,252}")  # a reference may hold any text, but no owner has such a name
+_NOT_SERVED = (400, 403, 404, 414, 431)  # to us, or at all: a reference may also hold any version
 _SPEC_KEYS = (
     "selector",
     "persistentVolumeClaimRetentionPolicy",
@@ -32,38 +36,40 @@ _STATUS_KEYS = ("retryCount", "jobDeploymentStatus", "activity")
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "notebooks.kubeflow.org/")
 
 
+Wanted = tuple[str, str, str]  # namespace, name and UID. Without the first, one tenant could speak for another's owner
+Fit = Callable[[Unstructured], Unstructured | None]
+Found = Mapping[Wanted, Unstructured | Unavailable]
+
+
 class LiveOwners:
-    """Reads each kind once, in one namespace or (with none) in all."""
+    """Lists owners in one namespace or (with none) in all, and keeps those that the chains lead to."""
 
     def __init__(self, kube: Kube, kinds: Kinds, namespace: str) -> None:
         self._kube, self._kinds, self._namespace = kube, kinds, namespace
-        self._lists: dict[Resource, dict[str, Unstructured] | None] = {}
+        self._found: dict[Resource, dict[Wanted, Unstructured | Unavailable]] = defaultdict(dict)
+        # In one namespace a decision may rest on them, so nothing that is read of them may be lost.
+        self._fit: Fit = Allowance(f"the owners in namespace {namespace}").spend if namespace else trimmed
 
     async def chains(self, starts: list[Link]) -> list[Chain]:
         """Raises ApiError when the cluster does not answer."""
+        missing: dict[Resource, set[Wanted]] = defaultdict(set)
+
+        def find(kind: Kind, namespace: str, reference: OwnerReference) -> Unstructured | Unavailable:
+            resource, wanted = kind.resource(reference.api_version), (namespace, reference.name, reference.uid)
+            if (owner := self._found[resource].get(wanted)) is None:
+                missing[resource].add(wanted)
+                return Unavailable.UNREADABLE
+            # Lists of built-in kinds leave out their items' kind.
+            return owner if isinstance(owner, Unavailable) else _typed(owner, reference)
+
         while True:
-            missing: set[Resource] = set()
-
-            def find(kind: Kind, _namespace: str, reference: OwnerReference) -> Unstructured | Unavailable:
-                resource = kind.resource(reference.api_version)
-                if resource not in self._lists:
-                    missing.add(resource)  # noqa: B023 - used within this round
-                owners = self._lists.get(resource)
-                owner = Unavailable.UNREADABLE if owners is None else owners.get(reference.uid, Unavailable.GONE)
-                # Lists of built-in kinds leave out their items' kind.
-                return owner if isinstance(owner, Unavailable) else _typed(owner, reference)
-
             chains = [chain_of(start, self._kinds, find) for start in starts]
             if not missing:
                 return chains
-            for resource in missing:
-                try:
-                    items = await self._kube.list(resource.path(self._namespace), Unstructured)
-                    self._lists[resource] = {item.metadata.uid: item for item in items}
-                except ApiError as error:
-                    if error.status not in (403, 404):
-                        raise
-                    self._lists[resource] = None
+            for resource in list(missing):
+                self._found[resource] |= await _list(
+                    self._kube, resource, self._namespace, missing.pop(resource), self._fit
+                )
 
 
 class CachedOwners:
@@ -73,7 +79,7 @@ class CachedOwners:
         self._kube = kube
         self._caches: dict[Resource, tuple[Cache[Unstructured], asyncio.Task[None]]] = {}
         self._wanted: set[str] = set()
-        self._unavailable: dict[str, Unavailable] = {}
+        self._unavailable: dict[tuple[Resource, Wanted], Unavailable] = {}
         self._sweeps = 0
 
     def close(self) -> None:
@@ -83,9 +89,10 @@ class CachedOwners:
     async def chains(self, starts: list[Link], kinds: Kinds) -> list[Chain]:
         self._sweeps += 1
         if self._sweeps % _RETRY_SWEEPS == 0:
-            self._unavailable = {uid: why for uid, why in self._unavailable.items() if why is Unavailable.GONE}
+            self._unavailable = {key: why for key, why in self._unavailable.items() if why is Unavailable.GONE}
         used: set[str] = set()
-        missing: dict[Resource, dict[tuple[str, str], OwnerReference]] = defaultdict(dict)
+        lacking: set[tuple[Resource, Wanted]] = set()
+        missing: dict[Resource, set[Wanted]] = defaultdict(set)
 
         def find(kind: Kind, namespace: str, reference: OwnerReference) -> Unstructured | Unavailable:
             used.add(reference.uid)
@@ -97,10 +104,11 @@ class CachedOwners:
                 and owner.metadata.uid == reference.uid
             ):
                 return owner if owner.kind else _typed(owner, reference)
-            if (key := f"{reference.uid} {namespace} {reference.name} {resource}") in self._unavailable:
-                used.add(key)
-                return self._unavailable[key]
-            missing[resource][namespace, key] = reference
+            wanted = (namespace, reference.name, reference.uid)
+            lacking.add((resource, wanted))
+            if why := self._unavailable.get((resource, wanted)):
+                return why
+            missing[resource].add(wanted)
             return Unavailable.UNREADABLE
 
         chains = [chain_of(start, kinds, find) for start in starts]
@@ -112,46 +120,89 @@ class CachedOwners:
                 await self._load(resource, missing.pop(resource))
             chains = [c if c[-1].kind else chain_of(c[0], kinds, find) for c in chains]
         self._wanted = used
-        self._unavailable = {key: why for key, why in self._unavailable.items() if key in used}
+        self._unavailable = {key: why for key, why in self._unavailable.items() if key in lacking}
         for cache, _ in self._caches.values():
             for key in [key for key, item in cache.items.items() if item.metadata.uid not in used]:
                 del cache.items[key]
         return chains
 
-    async def _load(self, resource: Resource, references: dict[tuple[str, str], OwnerReference]) -> None:
+    async def _load(self, resource: Resource, wanted: set[Wanted]) -> None:
         try:
-            found = {
-                (item.metadata.namespace, item.metadata.name): item async for item in self._read(resource, references)
-            }
-        except ApiError as error:
-            log.warning("owners cannot be read", kind=resource.plural, cause=str(error))
-            self._unavailable |= {key: Unavailable.UNREADABLE for _, key in references}
-            return
-        if found and resource not in self._caches:
-            cache = Cache(self._kube, resource.path(), Unstructured, keep=self._keep)
-            self._caches[resource] = (cache, asyncio.create_task(cache.run()))
-        for (namespace, key), reference in references.items():
-            owner = found.get((namespace, reference.name))
-            if owner and owner.metadata.uid == reference.uid:
-                self._caches[resource][0].items[namespace, reference.name] = owner
+            if len(wanted) > _LIST_FROM:
+                found = await _list(self._kube, resource, "", wanted, trimmed)
             else:
-                self._unavailable[key] = Unavailable.GONE
-
-    async def _read(
-        self, resource: Resource, references: dict[tuple[str, str], OwnerReference]
-    ) -> AsyncIterator[Unstructured]:
-        if len(references) > _LIST_FROM:
-            async for page in self._kube.pages(resource.path(), Unstructured):
-                for item in filter(None, map(self._keep, page.items or ())):
-                    yield item
-        else:
-            for (namespace, _), reference in references.items():
-                owner = await self._kube.find(resource.path(namespace, reference.name), Unstructured)
-                if owner and (owner := self._keep(owner)):
-                    yield owner
+                found = await _get_each(self._kube, resource, wanted)
+        except ApiError as error:
+            found = _unreadable(resource, wanted, error)
+        for (namespace, name, uid), owner in found.items():
+            if isinstance(owner, Unavailable):
+                self._unavailable[resource, (namespace, name, uid)] = owner
+                continue
+            if resource not in self._caches:
+                cache = Cache(self._kube, resource.path(), Unstructured, keep=self._keep)
+                self._caches[resource] = (cache, asyncio.create_task(cache.run()))
+            self._caches[resource][0].items[namespace, name] = owner
 
     def _keep(self, item: Unstructured) -> Unstructured | None:
-        return slim_owner(item) if item.metadata.uid in self._wanted else None
+        return trimmed(slim_owner(item)) if item.metadata.uid in self._wanted else None
+
+
+async def _list(kube: Kube, resource: Resource, namespace: str, wanted: Collection[Wanted], fit: Fit) -> Found:
+    """Raises ApiError when the cluster does not answer."""
+    found: dict[Wanted, Unstructured | Unavailable] = dict.fromkeys(wanted, Unavailable.GONE)
+    try:
+        async for page in kube.pages(resource.path(namespace), Unstructured):
+            for item in page.items or ():
+                if (key := _key(item.metadata)) in found:
+                    found[key] = fit(slim_owner(item)) or Unavailable.UNREADABLE
+            found |= {key: Unavailable.UNREADABLE for key in map(_key, page.unreadable) if key in found}
+    except ApiError as error:
+        if error.status == 500 and not namespace:  # one object that cannot be converted fails every list that has it
+            return await _list_each_namespace(kube, resource, wanted, fit)
+        if error.status not in _NOT_SERVED:
+            raise
+        return dict.fromkeys(wanted, Unavailable.UNREADABLE)
+    return found
+
+
+async def _list_each_namespace(kube: Kube, resource: Resource, wanted: Collection[Wanted], fit: Fit) -> Found:
+    found: dict[Wanted, Unstructured | Unavailable] = {}
+    for namespace in {key[0] for key in wanted}:
+        own = [key for key in wanted if key[0] == namespace]
+        try:
+            found |= await _list(kube, resource, namespace, own, fit)
+        except ApiError as error:
+            if error.status != 500:
+                raise
+            found |= dict.fromkeys(own, Unavailable.UNREADABLE)
+    return found
+
+
+async def _get_each(kube: Kube, resource: Resource, wanted: Collection[Wanted]) -> Found:
+    """Gives the same answers as a list would, so that it does not matter how many owners others have."""
+
+    async def get(key: Wanted) -> Found:
+        namespace, name, _ = key
+        try:
+            owner = await kube.find(resource.path(namespace, name), Unstructured) if _NAME.fullmatch(name) else None
+            if owner and _key(owner.metadata) == key:
+                return {key: trimmed(slim_owner(owner)) or Unavailable.UNREADABLE}
+            # "Not found" may also mean that this version of the kind is not served.
+            await kube.get(resource.path(namespace), Object, named("none"))
+        except ApiError as error:
+            return _unreadable(resource, [key], error)
+        return {key: Unavailable.GONE}
+
+    return {key: owner for found in await asyncio.gather(*map(get, wanted)) for key, owner in found.items()}
+
+
+def _unreadable(resource: Resource, wanted: Collection[Wanted], error: ApiError) -> Found:
+    log.warning("owners cannot be read", kind=resource.plural, cause=str(error))
+    return dict.fromkeys(wanted, Unavailable.UNREADABLE)
+
+
+def _key(meta: Meta) -> Wanted:
+    return meta.namespace, meta.name, meta.uid
 
 
 def slim_owner(item: Unstructured) -> Unstructured:
