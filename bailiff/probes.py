@@ -1,12 +1,17 @@
-"""The metrics port of both services: /metrics, /healthz and /readyz."""
+"""The metrics port of each service: /metrics, /healthz and /readyz."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from bailiff.connections import Connections, Limits, OneRequest
+
 Probe = Callable[[], bool]
+
+_LIMITS = Limits(busy=64, busy_seconds=30, busy_bytes=2**20)
 
 
 @asynccontextmanager
@@ -20,15 +25,27 @@ async def serve_probes(host: str, port: int, *, ready: Probe, healthy: Probe = l
 
         return handler
 
+    async def close_after(_: web.Request, response: web.StreamResponse) -> None:
+        response.force_close()
+        response.headers["Connection"] = "close"
+
     app = web.Application()
+    app.on_response_prepare.append(close_after)
     app.add_routes(
         [web.get("/metrics", metrics), web.get("/healthz", answer(healthy)), web.get("/readyz", answer(ready))]
     )
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
+    handlers, connections = runner.server, Connections(_LIMITS)
+    assert handlers
+    expiry = asyncio.create_task(connections.run())
     try:
         # An empty host means every address, IPv4 and IPv6.
-        await web.TCPSite(runner, host or None, port).start()
-        yield
+        server = await asyncio.get_running_loop().create_server(
+            lambda: OneRequest(handlers(), connections), host or None, port, backlog=_LIMITS.busy
+        )
+        with closing(server):
+            yield
     finally:
+        expiry.cancel()
         await runner.cleanup()

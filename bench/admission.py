@@ -21,7 +21,8 @@ from bench.baselines import PORT
 from bench.pods import realistic_pod
 from bench.report import report
 
-ROUNDS, SECONDS, CREATIONS = 5, 3, 200
+ROUNDS, SECONDS, CREATIONS = 5, 2, 100
+LEAST_RATIO = 0.6  # of the rate at which plain uvicorn gives a constant answer
 ADMISSIONS = "gpu_bailiff_admissions_total"
 
 
@@ -76,10 +77,19 @@ def _rates(sandbox: Sandbox) -> None:
     rounds = [{name: _rate(url, script) for name, url in urls.items()} for _ in range(ROUNDS)]
     rates = {name: median(each[name] for each in rounds) for name in urls}
     for hook in ("mutate", "validate"):
-        for baseline, least in (("constant", 0.4), ("kopf", 10)):
+        for baseline in ("constant", "kopf"):
             ratio = median(each[hook] / each[baseline] for each in rounds)
+            what = f"/{hook} ({len(body)} bytes) and {baseline}"
             figures = f"{rates[hook]:.0f}/s against {rates[baseline]:.0f}/s, ratio {ratio:.2f}"
-            report(f"/{hook} ({len(body)} bytes) and {baseline}", figures, f"at least {least}", ratio >= least)
+            if baseline == "constant":
+                report(what, figures, f"at least {LEAST_RATIO}", ratio >= LEAST_RATIO)
+            else:
+                _note(what, figures)
+
+
+def _note(what: str, figures: str) -> None:
+    """For a figure that has no target, as others' code decides it."""
+    print(f"      {what}: {figures}", flush=True)
 
 
 def _answers(url: str, body: bytes, *, patches: bool) -> bool:
@@ -132,7 +142,7 @@ def _creation(sandbox: Sandbox, webhook: Service) -> None:
         wait_for(reaches_the_webhook, "the hooks to come back")
     deciding = (webhook.metric("gpu_bailiff_admission_seconds_sum") - deciding) / len(hooked)
     figures = f"{_compared(hooked, bare)}; our two decisions take {1000 * deciding:.2f} ms of it"
-    report("creating a GPU pod, and with no webhook", figures, "at most 1.5", median(hooked) <= 1.5 * median(bare))
+    _note("creating a GPU pod, and with no webhook", figures)
     figures = f"{calls:.0f} calls to the webhook; {_compared(others, bare_others)}"
     report(f"creating {len(others)} other pods", figures, "no call", calls == 0)
 

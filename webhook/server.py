@@ -6,11 +6,13 @@ import gc
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import structlog
 import uvicorn
 from starlette.types import ASGIApp
 
+from bailiff.connections import Connections
 from bailiff.kube.client import Kube
 from bailiff.probes import serve_probes
 from bailiff.service import stop_signal, until_first_ends
@@ -18,6 +20,7 @@ from certs.keeper import CertificateKeeper
 from certs.rotation import Lifetimes
 from webhook.app import AdmissionApp
 from webhook.cluster import ClusterWatch
+from webhook.protocol import LIMITS, LimitedTls
 
 log = structlog.get_logger()
 
@@ -43,9 +46,20 @@ def server_config(app: ASGIApp, host: str, port: int, tls: ssl.SSLContext) -> uv
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=120,  # the API server reuses a connection for 90 s, and fails the call if we close it first
+        timeout_keep_alive=int(LIMITS.idle_seconds),
         timeout_graceful_shutdown=5,
     )
+
+
+def limited_config(
+    app: AdmissionApp, host: str, port: int, tls: ssl.SSLContext, connections: Connections
+) -> uvicorn.Config:
+    config = server_config(app, host, port, tls)
+    config.ssl_context_factory = None
+    config.http = partial(LimitedTls, app, tls, connections)  # type: ignore[assignment]  # it is only called
+    config.headers = [("connection", "close")]  # on what is no review
+    config.backlog = 128  # this many are accepted at once, before any limit sees them
+    return config
 
 
 async def serve(kube: Kube, host: str, port: int, metrics_port: int, lifetimes: Lifetimes | None, drain: float) -> None:
@@ -53,7 +67,8 @@ async def serve(kube: Kube, host: str, port: int, metrics_port: int, lifetimes: 
     stop = stop_signal()
     cluster, certificates = ClusterWatch(kube), CertificateKeeper(kube, lifetimes)
     app = AdmissionApp(cluster.view)
-    server = _Server(server_config(app, host, port, certificates.tls.context))
+    connections = Connections(LIMITS)
+    server = _Server(limited_config(app, host, port, certificates.tls.context, connections))
 
     async def answer() -> None:
         await cluster.listed()
@@ -72,4 +87,4 @@ async def serve(kube: Kube, host: str, port: int, metrics_port: int, lifetimes: 
             await asyncio.Future()
 
     async with serve_probes(host, metrics_port, ready=lambda: server.started and not app.draining):
-        await until_first_ends(answer(), drain_on_stop(), cluster.run(), certificates.run())
+        await until_first_ends(answer(), drain_on_stop(), cluster.run(), certificates.run(), connections.run())
