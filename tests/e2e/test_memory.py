@@ -123,7 +123,7 @@ def test_stalled_clients_are_dropped_and_reviews_still_answered(callers, sizes):
     metrics_port = int(callers.webhook.metrics_address.rpartition(":")[2])
     stalled = [callers.connect(text) for _ in range(silent) for text in (None, b"", b"POST /mut")]
     assert callers.are_answered()
-    for _ in range(silent):
+    for _ in range(min(silent, 1000)):  # the test has only so many file descriptors itself
         callers.connect(port=metrics_port)
     for _ in range(bodies):
         stalled.append(callers.connect(head(8 * MIB) + b" " * 8_000_000))
