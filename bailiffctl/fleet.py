@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bailiff import names
+from bailiff.gpus.claim_shapes import slim_claim
 from bailiff.gpus.claims import Claims
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube import resources
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Condition, Data, Node, Object, Pod, PodStatus, Unstructured
 from bailiff.kube.resources import Resource
+from bailiff.kube.sizes import trimmed
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
 from bailiffctl import stored
@@ -88,7 +90,8 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         or pod.status.condition(names.IDLE_CONDITION)
     ]
     chains = await LiveOwners(kube, kinds, namespace).chains([pod_link(pod.metadata) for pod in pods])
-    jobs = await access.attempt("jobs", "list jobs", kube.list(JOBS.path(namespace), Job)) or []
+    gpu_jobs = kube.list(JOBS.path(namespace), Job, keep=lambda j: j if asks_for_gpus(j.spec.template, extra) else None)
+    jobs = await access.attempt("jobs", "list jobs", gpu_jobs) or []
     reaper = await _own(kube, access, "state", names.STATE_CONFIGMAP)
     state, summary = stored.decode_reaper(reaper, now)
     # Listing every kind in every namespace is slow, so there the state says which kinds have been reclaimed.
@@ -106,7 +109,7 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         policy,
         nodes,
         list(zip(pods, chains, strict=True)),
-        [job for job in jobs if asks_for_gpus(job.spec.template, extra)],
+        jobs,
         claims,
         await stored.readable(kube, _SLICES, Unstructured),
         state,
@@ -145,7 +148,7 @@ async def _pulse(kube: Kube, access: Access, state: Data | None, policy: Policy,
 async def _namespaces(kube: Kube, access: Access, only: str) -> dict[tuple[str, str], Object]:
     async def read() -> list[Object]:
         path = resources.NAMESPACES.path(name=only)
-        return [await kube.find(path, Object) or Object()] if only else await kube.list(path, Object)
+        return [await kube.find(path, Object) or Object()] if only else await kube.list(path, Object, keep=trimmed)
 
     items = await access.attempt("namespaces", "get and list namespaces", read())
     return {("", item.metadata.name): item for item in items or ()}
@@ -153,7 +156,7 @@ async def _namespaces(kube: Kube, access: Access, only: str) -> dict[tuple[str, 
 
 async def _claims(kube: Kube, access: Access, namespace: str) -> Claims:
     async def read(resource: Resource) -> list[Unstructured]:
-        listing = kube.list(resource.path(namespace), Unstructured, optional=True)
+        listing = kube.list(resource.path(namespace), Unstructured, optional=True, keep=slim_claim)
         return await access.attempt("claims", f"list {resource.plural}", listing) or []
 
     lists = [await read(resources.RESOURCE_CLAIMS), await read(resources.RESOURCE_CLAIM_TEMPLATES)]

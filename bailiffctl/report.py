@@ -88,7 +88,7 @@ def _nodes(fleet: Fleet, described: dict[str, GpuNode], pods: list[PodRow]) -> I
         if item.spec.get("driver") in DRIVERS:
             devices = item.spec.get("devices") or []
             sliced[item.spec.get("nodeName", "")] += sum(
-                dig(d, "attributes", "type", "string") in (None, "gpu") for d in devices
+                dig(d.get("basic", d), "attributes", "type", "string") in (None, "gpu") for d in devices
             )
     known = {node.metadata.name: node for node in fleet.nodes}
     for name in sorted(known.keys() | used.keys()):

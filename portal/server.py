@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bailiff import names
+from bailiff.connections import Connections, Limits, OneRequest
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Data
 from bailiff.kube.resources import SECRETS
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 SECONDS_TO_ASK = 10.0
 SECONDS_IN_ALL = 60.0
 _MAX_CONNECTIONS = 512
+_LIMITS = Limits(busy=256, busy_seconds=SECONDS_IN_ALL, busy_bytes=8 * 2**20)  # the oldest and largest make way
 _MAX_HEAD_BYTES = 32 * 1024  # leaves room for the cookies of a single sign-on in front
 
 KEY_USABLE = Gauge("gpu_bailiff_portal_key_usable", "1 while the credentials Secret has a usable portal-key")
@@ -71,11 +73,13 @@ class LiveKey:
 
 
 def server_for(app: ASGIApp, host: str, port: int) -> uvicorn.Server:
+    connections = Connections(_LIMITS)
     config = uvicorn.Config(
         app,
         host=host,
         port=port,
-        http=_Impatient,
+        http=lambda **given: OneRequest(_Impatient(**given), connections),  # type: ignore[arg-type]
+        backlog=128,
         ws="none",
         lifespan="off",
         log_config=None,

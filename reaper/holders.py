@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus import stacks as s
-from bailiff.gpus.claims import AMD_DRIVER, Objects, allocated_devices
+from bailiff.gpus.claims import AMD_DRIVER, Objects, allocated_devices, has_unread_claim
 from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
@@ -30,6 +30,7 @@ class Holder(NamedTuple):
     gpu_containers: int = 1
     mislabelled: str = ""  # why the exporter's pod labels cannot be trusted for it
     foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that DCGM sees
+    unread_claim: bool = False  # it may hold GPUs that we know nothing of
 
     @property
     def uid(self) -> str:
@@ -41,7 +42,8 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
         return None
     claimed = allocated_devices(pod, claims) if pod.spec.resource_claims else frozenset()
     demand = demand_on(node, pod, requests, Ask(Stack.DRA, len(claimed), len(claimed)) if claimed else None)
-    if not demand.stacks:
+    unread = bool(pod.spec.resource_claims) and has_unread_claim(pod, claims)
+    if not demand.stacks and not unread:
         return None
     containers = pod.spec.containers + _unfinished_init_containers(pod)
     mislabelled = ""
@@ -55,7 +57,7 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
     foreign = _foreign_resource(pod, node, requests) if Stack.OTHER in demand.stacks else ""
     if claimed and (amd := allocated_devices(pod, claims, (AMD_DRIVER,))):
         foreign, claimed = f"{AMD_DRIVER} device", claimed - amd  # drivers name their devices alike
-    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign)
+    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign, unread)
 
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:

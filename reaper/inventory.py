@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from bailiff import names
+from bailiff.gpus.claim_shapes import slim_claim
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.gpus.nodes import GpuNode, describe, slim_node
 from bailiff.kube import resources
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Data, Node, Object, Pod, Unstructured
+from bailiff.kube.sizes import trimmed
 from bailiff.kube.watch import Cache, named
 from bailiff.policy.live import LivePolicy
 from bailiff.policy.model import Policy
@@ -28,9 +30,9 @@ class Inventory:
         self.kube = kube
         self.policy = LivePolicy(kube, on_change=self._follow_policy)
         self.pods = Cache(kube, resources.PODS.path(), Pod, params=resources.UNFINISHED, keep=self._keep_pod)
-        self.namespaces = Cache(kube, resources.NAMESPACES.path(), Object)
+        self.namespaces = Cache(kube, resources.NAMESPACES.path(), Object, keep=trimmed)
         self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node)
-        self._claims = Cache(kube, resources.RESOURCE_CLAIMS.path(), Unstructured, optional=True)
+        self._claims = Cache(kube, resources.RESOURCE_CLAIMS.path(), Unstructured, keep=slim_claim, optional=True)
         self._secret = Cache(
             kube, resources.SECRETS.path(names.NAMESPACE), Data, params=named(names.CREDENTIALS_SECRET)
         )
@@ -103,7 +105,7 @@ class Inventory:
     def _keep_pod(self, pod: Pod) -> Pod | None:
         policy = self._sieve
         wanted = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
-        return slim_pod(pod, policy.group_by) if wanted or may_be_exporter(pod, policy.telemetry) else None
+        return trimmed(slim_pod(pod, policy.group_by)) if wanted or may_be_exporter(pod, policy.telemetry) else None
 
 
 def _pods_wanted(policy: Policy) -> object:

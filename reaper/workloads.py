@@ -48,6 +48,8 @@ class Workload(NamedTuple):
 
     @property
     def uid(self) -> str:
+        if self.top.kind is None:  # only a reference, which may give the UID of something in another namespace
+            return f"{self.meta.namespace}/{self.meta.uid}"
         return self.group.uid if self.group else self.top.item.metadata.uid
 
     @property

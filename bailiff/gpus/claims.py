@@ -32,7 +32,7 @@ class Claims(Struct, frozen=True):
             spec = template.spec.get("spec") if template else None
         # With `All` or alternatives the number is known only after allocation, so this is the least it can be.
         return sum(
-            min(map(self._gpus, request.get("firstAvailable") or [request.get("exactly") or {}]))
+            min(map(self._gpus, request.get("firstAvailable") or [request.get("exactly") or request]))
             for request in dig(spec, "devices", "requests") or []
         )
 
@@ -51,6 +51,17 @@ class Claims(Struct, frozen=True):
         return (
             int(request.get("count") or 1) if (name in _CLASSES or by_driver) and not request.get("adminAccess") else 0
         )
+
+
+def has_unread_claim(pod: Pod, claims: Objects) -> bool:
+    """For a bound pod, whose claims have all been allocated. An empty name in its status means: none needed."""
+    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    for reference in pod.spec.resource_claims:
+        name = reference.resource_claim_name or made.get(reference.name)
+        claim = claims.get((pod.metadata.namespace, name or ""))
+        if name != "" and not (claim and "allocation" in claim.status):
+            return True
+    return False
 
 
 def allocated_devices(pod: Pod, claims: Objects, drivers: tuple[str, ...] = DRIVERS) -> frozenset[str]:

@@ -6,7 +6,7 @@ from bailiff.kube.client import ApiError, Kube
 from bailiffctl import options
 from bailiffctl.doctor import Result
 from bailiffctl.doctor.contacts import check_contacts
-from bailiffctl.doctor.installation import check_policy, check_rights, check_webhook
+from bailiffctl.doctor.installation import check_claims, check_policy, check_rights, check_webhook
 from bailiffctl.doctor.reclaims import check_holds, check_signs
 from bailiffctl.doctor.unjudged import check_unjudged
 from bailiffctl.doctor.workloads import check_telemetry, check_templates
@@ -18,6 +18,7 @@ _CHECKS = {
     "policy": check_policy,
     "webhook": check_webhook,
     "rights": check_rights,
+    "claims": check_claims,
     "telemetry": check_telemetry,
     "unjudged": check_unjudged,
     "signs": check_signs,

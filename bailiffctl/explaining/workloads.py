@@ -83,7 +83,8 @@ class Explainer:
         settings = policy or Policy()
         pods = [
             pod
-            for pod in await kube.list(PODS.path(namespace), Pod, UNFINISHED)
+            async for page in kube.pages(PODS.path(namespace), Pod, UNFINISHED)
+            for pod in page.items or ()
             if may_hold_gpus(pod.metadata.annotations, pod.spec, settings.requests.extra_resources)
             or names.IDLE_TIMEOUT in pod.metadata.annotations
         ]

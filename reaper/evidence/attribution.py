@@ -34,6 +34,8 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
     demand, where = holder.demand, holder.pod.spec.node_name
     if Stack.AMD in demand.stacks:
         return Sight(Reason.NO_TELEMETRY, "DCGM does not see AMD GPUs")
+    if holder.unread_claim:
+        return Sight(Reason.NO_TELEMETRY, "one of its resource claims cannot be read")
     labelled = _labelled_with(holder, node)
     own = own_before.union(device.reading.device for device in labelled)
     # A label can go missing or move to another sharer, but work on a device that was once this holder's still counts.

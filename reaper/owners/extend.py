@@ -10,8 +10,10 @@ from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, Meta, Object, Pod
 from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
+from bailiff.kube.sizes import trimmed
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant, parse_instant
+from reaper.holders import slim_pod
 from reaper.owners.ceiling import limit_objection, policy_objection, webhook_objection
 from reaper.owners.chain import Chain, Link, pod_link, workload_of
 from reaper.owners.groups import marks_of
@@ -47,7 +49,7 @@ async def extend(kube: Kube, subject: Link, until: float, policy: Policy | None)
     workload = top if top.kind else subject
     await _refuse_if_reclaimed(kube, workload)
 
-    pods = await _pods(kube, namespace)
+    pods = await _pods(kube, namespace, settings)
     chains = await owners.chains([pod_link(pod.metadata) for pod in pods if _holds_gpus(pod, settings)])
     bare = workload.kind is POD and len(chain) == 1
     members = [subject, *_grouped_with(subject.item.metadata, pods, settings.group_by)] if bare else [workload]
@@ -88,9 +90,11 @@ async def _refuse_if_reclaimed(kube: Kube, workload: Link) -> None:
                 raise AlreadyReclaimed(workload, record.at)
 
 
-async def _pods(kube: Kube, namespace: str) -> list[Pod]:
+async def _pods(kube: Kube, namespace: str, policy: Policy) -> list[Pod]:
     try:
-        return await kube.list(PODS.path(namespace), Pod, UNFINISHED)
+        return await kube.list(
+            PODS.path(namespace), Pod, UNFINISHED, keep=lambda pod: trimmed(slim_pod(pod, policy.group_by))
+        )
     except ApiError as error:
         if error.status != 403:  # the right to edit the workload is enough
             raise

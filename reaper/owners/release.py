@@ -16,7 +16,7 @@ from bailiff.times import format_instant
 from reaper.owners import record as r
 from reaper.owners.chain import Chain, Link, workload_of
 from reaper.owners.kinds import ABORT, END, NOW, POD, SCALE, SUSPEND, Kinds, Switch, has_condition, known_kinds
-from reaper.owners.lookup import LiveOwners
+from reaper.owners.lookup import LiveOwners, slim_owner
 from reaper.owners.methods import Method, deletes_volumes, volume_obstacle
 
 
@@ -172,18 +172,22 @@ async def _kueue_workloads(kube: Kube, job: Unstructured) -> list[Unstructured]:
     return []
 
 
+def _if_lossy(stateful_set: Unstructured) -> Unstructured | None:
+    return slim_owner(stateful_set) if deletes_volumes(stateful_set) else None
+
+
 async def _lossy_sets(kube: Kube, workload: Link, kinds: Kinds) -> list[Chain]:
     """The chains of the workload's StatefulSets that may delete volumes, whether or not they have pods."""
     assert workload.kind
     meta, kind = workload.item.metadata, kinds["apps", "StatefulSet"]
     try:
-        sets = await kube.list(kind.resource().path(meta.namespace), Unstructured)
+        sets = await kube.list(kind.resource().path(meta.namespace), Unstructured, keep=_if_lossy)
     except ApiError as error:
         # An admin may have withheld the right, which must not stop the release of kinds that make none.
         if error.status != 403 or (workload.kind is not POD and kind.kind in workload.kind.makes):
             raise
         return []
-    lossy = [Link(kind, replace(s, api_version=kind.api_version, kind=kind.kind)) for s in sets if deletes_volumes(s)]
+    lossy = [Link(kind, replace(s, api_version=kind.api_version, kind=kind.kind)) for s in sets]
     kinds = kinds | {(workload.kind.group, workload.kind.kind): workload.kind}
     chains = await LiveOwners(kube, kinds, meta.namespace).chains(lossy)
     return [chain for chain in chains if workload_of(chain).item.metadata.uid == meta.uid]

@@ -12,11 +12,12 @@ from bailiff.gpus.nodes import GpuNode, describe
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Node, Object, Pod, dig
 from bailiff.kube.resources import NAMESPACES, NODES, PODS, UNFINISHED
+from bailiff.kube.sizes import trimmed
 from bailiff.policy.model import Policy
 from bailiff.times import NEVER, parse_instant
 from reaper import conditions
 from reaper.conditions import Posted
-from reaper.holders import NO_GPUS, Holder, demand_on
+from reaper.holders import NO_GPUS, Holder, demand_on, slim_pod
 from reaper.hubs.servers import server_of
 from reaper.owners.chain import Link, pod_link, workload_of
 from reaper.owners.groups import marks_of
@@ -129,10 +130,13 @@ async def _gpu_pods(kube: Kube, top: Link, policy: Policy) -> list[Pod]:
         asks = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
         return (asks or pod.status.condition(names.IDLE_CONDITION) is not None) and not pod.metadata.deletion_timestamp
 
+    def slim(pod: Pod) -> Pod | None:
+        return trimmed(slim_pod(pod, policy.group_by))
+
     path, narrowing = PODS.path(top.item.metadata.namespace), _narrowing(top, policy)
-    pods = await kube.list(path, Pod, {**UNFINISHED, **narrowing})
+    pods = await kube.list(path, Pod, {**UNFINISHED, **narrowing}, keep=slim)
     if narrowing and pods and not any(map(has_gpus, pods)):  # such as a Spark driver, whose own pods have the GPUs
-        pods = await kube.list(path, Pod, UNFINISHED)
+        pods = await kube.list(path, Pod, UNFINISHED, keep=slim)
     return list(filter(has_gpus, pods))
 
 

@@ -49,3 +49,18 @@ def test_bad_objects_affect_themselves_alone(sandbox):
                 other.verdict(name, "UnsupportedOwner")
         finally:
             sandbox.api.http.delete(path)  # too deep for the tests' own client
+
+
+def test_a_claim_that_cannot_be_read_keeps_its_pod_and_all_that_would_go_with_it(world):
+    node, gang = world.node(), {"scheduling.x-k8s.io/pod-group": "ring"}
+    claims = [{"name": "c", "resourceClaimName": "unseen"}]
+    world.pod("both", nodeName=node.name, resourceClaims=claims)
+    world.pod("claim-only", {}, nodeName=node.name, resourceClaims=claims, labels=gang)
+    world.pod("partner", nodeName=node.name, labels=gang)
+    world.pod("plain", nodeName=node.name)
+    world.reaper()
+    world.gone("plain")
+    world.sweeps(6)
+    for name in ("both", "claim-only"):
+        assert "resource claims cannot be read" in world.verdict(name, "NoTelemetry")[1]
+    assert world.running("partner") and not world.events("partner", "GPUIdle")

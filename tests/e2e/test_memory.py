@@ -13,6 +13,7 @@ from bailiff.kube.resources import NAMESPACES, PODS, RESOURCE_CLAIMS, Resource
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import own_address, wait_for
 from tests.support.bulk import MIB, command_with_peak, padded_lists, peak_of, shipped_limit
+from tests.support.portal import REQUESTS, portal_for
 from tests.support.reviews import review
 from webhook.protocol import LIMITS
 
@@ -66,6 +67,43 @@ def test_large_namespaces_and_claims_cost_the_webhook_nothing(sandbox, count):
             assert peak_of(webhook) < SMALL < shipped_limit("webhook")
         finally:
             webhook.kill()
+
+
+@pytest.mark.parametrize("count", sizes(150, 500, 5000))
+def test_large_gpu_pods_namespaces_and_claims_are_slimmed_by_the_reaper(world, count):
+    labels = {f"example.com/{n}-{'k' * 50}": "v" * 63 for n in range(4000)}
+    pod = bulky(manifests.pod("other", "large-@", labels=labels, annotations={"gpu-bailiff/note": "x" * 250_000}))
+    namespace = {"metadata": {"name": "large-@", "annotations": {"note": "x" * 250_000}}}
+    claim = {"metadata": {"name": "large-@"}, "spec": {"devices": {"config": ["x" * 250_000]}}}
+    samples = {PODS.path(): pod, NAMESPACES.path(): namespace, RESOURCE_CLAIMS.path(): claim}
+    with padded_lists(world.sandbox, samples, count) as server:
+        world.reapers.append(reaper := world.sandbox.start("reaper", "--lease-duration", "60s", server=server))
+        wait_for(reaper.is_ready, "the lists to be read", 60 + count / 10)
+        world.sweeps(2)
+        assert peak_of(reaper) < (SMALL if count < 5000 else shipped_limit("reaper"))
+
+
+@pytest.mark.parametrize("count", sizes(150, 500, 5000))
+def test_large_pods_and_silent_clients_cost_the_portal_nothing(world, count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    world.node()
+    world.sandbox.install_portal()
+    deployment, samples = (
+        world.workload("Deployment", "lab"),
+        {PODS.path(world.namespace): bulky(world.manifest("large-@", {}))},
+    )
+    world.running("lab")
+    with padded_lists(world.sandbox, samples, count) as server, ExitStack() as stack:
+        service = world.sandbox.start("portal", server=server)
+        stack.callback(world.api.delete, REQUESTS)
+        stack.callback(service.kill)
+        service.wait_until_ready()
+        link = stack.enter_context(portal_for(world, service)).link(deployment)
+        for _ in range(max(600, count)):
+            stack.enter_context(socket.create_connection(((url := httpx.URL(link.url)).host, url.port), 60))
+        page = link.open()
+        assert "lab" in page.text or count > 500, page.text  # gigabytes may take longer than it waits for the cluster
+        assert peak_of(service) < SMALL < shipped_limit("portal")
 
 
 class Callers(ExitStack):

@@ -45,7 +45,7 @@ class Notes:
             raise ApiError(404, path)
         return found
 
-    async def list(self, path, kind, params=None, optional=False):
+    async def list(self, path, kind, params=None, optional=False, keep=None):
         return [msgspec.convert(d, kind) for own, d in self.documents.items() if own.rpartition("/")[0] == path]
 
     async def pages(self, path, kind, params=None):

@@ -101,7 +101,7 @@ REFERENCES = st.just([]) | st.builds(
     reference,
     st.sampled_from(list(KINDS)),
     NAMES | st.sampled_from(["web-%s", "a/b", "..", "x" * 300]),
-    st.sampled_from(["other-web", "other-web-1", "ml-web-1", "ml-gone"]),
+    st.sampled_from(["other-web", "other-web-1", "ml-web-1", "ml-gone", "ml-web", "ml-c"]),
     st.sampled_from([None, None, "apps/v9", "apps/%"]),
 )
 ANNOTATIONS = st.dictionaries(
@@ -120,6 +120,8 @@ def theirs(draw):
     for number in range(draw(st.integers(0, 3))):
         limits = {"nvidia.com/gpu": draw(st.sampled_from(["1", "0", "1e30", "1e99"]))}
         objects.append(pod("other", f"p{number}", draw(REFERENCES), limits, annotations=draw(ANNOTATIONS)))
+    if forged := draw(st.none() | st.sampled_from(["ml-web", "ml-c", "ml-old"])):
+        objects.append(pod("other", "forger", reference("Unknown", "x", forged, "v1")))
     if crowd := draw(st.none() | st.sampled_from([("ReplicaSet", None), ("ReplicaSet", "apps/v9"), ("Job", None)])):
         objects += [pod("other", f"many-{n}", reference(crowd[0], f"o{n}", f"u{n}", crowd[1])) for n in range(25)]
     return objects
