@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus import stacks as s
-from bailiff.gpus.claims import AMD_DRIVER, Objects, allocated_devices
+from bailiff.gpus.claims import Objects, allocated_devices
 from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
@@ -18,6 +18,7 @@ MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
 COMPUTE = ("cpu", "memory")
+_NOTHING_CLAIMED = frozenset[str]()
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
 
@@ -29,7 +30,8 @@ class Holder(NamedTuple):
     started: float | None = None  # the latest start of a main container, once all have started
     gpu_containers: int = 1
     mislabelled: str = ""  # why the exporter's pod labels cannot be trusted for it
-    foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that DCGM sees
+    foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that an exporter sees
+    vendors: frozenset[Stack] = frozenset([Stack.NVIDIA])  # only their cards speak for it
 
     @property
     def uid(self) -> str:
@@ -39,8 +41,10 @@ class Holder(NamedTuple):
 def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> Holder | None:
     if not pod.spec.node_name or pod.finished:
         return None
-    claimed = allocated_devices(pod, claims) if pod.spec.resource_claims else frozenset()
-    demand = demand_on(node, pod, requests, Ask(Stack.DRA, len(claimed), len(claimed)) if claimed else None)
+    drivers = [row for row in s.STACKS.values() if row.driver] if pod.spec.resource_claims else []
+    allocated = {row.vendor: devices for row in drivers if (devices := allocated_devices(pod, claims, (row.driver,)))}
+    count = sum(map(len, allocated.values()))
+    demand = demand_on(node, pod, requests, Ask(Stack.DRA, count, count) if count else None)
     if not demand.stacks:
         return None
     containers = pod.spec.containers + _unfinished_init_containers(pod)
@@ -53,9 +57,14 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
         mislabelled = f"a container is privileged or sets {s.VISIBLE_DEVICES}, so it can use any GPU of its node"
     gpu_containers = sum(bool(s.container_amounts(c, requests.extra_resources)) for c in pod.spec.containers)
     foreign = _foreign_resource(pod, node, requests) if Stack.OTHER in demand.stacks else ""
-    if claimed and (amd := allocated_devices(pod, claims, (AMD_DRIVER,))):
-        foreign, claimed = f"{AMD_DRIVER} device", claimed - amd  # drivers name their devices alike
-    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign)
+    vendors = frozenset([*allocated, *(s.STACKS[stack].vendor for stack in demand.stacks - {Stack.DRA})])
+    # Only DCGM names devices as their claims do, and other drivers use the same names.
+    claimed = allocated.pop(Stack.NVIDIA, _NOTHING_CLAIMED)
+    for vendor in allocated:
+        foreign = f"{s.STACKS[vendor].driver} device"
+    if len(vendors) > 1:
+        foreign = foreign or "GPUs of several vendors"
+    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign, vendors)
 
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:

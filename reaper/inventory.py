@@ -19,7 +19,7 @@ from reaper.holders import NO_GPUS, Holder, holder_of, slim_pod
 from reaper.owners.chain import pod_link
 from reaper.owners.kinds import known_kinds
 from reaper.owners.lookup import CachedOwners
-from reaper.telemetry.targets import Target, find_targets, may_be_exporter
+from reaper.telemetry.targets import Target, endpoints, find_targets, may_be_exporter
 from reaper.workloads import Workload, group
 
 
@@ -107,6 +107,5 @@ class Inventory:
 
 
 def _pods_wanted(policy: Policy) -> object:
-    telemetry = policy.telemetry
-    selectors = (telemetry.exporter.selectors, telemetry.vcuda.selectors, telemetry.vgpu.selectors)
-    return policy.requests.extra_resources, policy.group_by, telemetry.exporter.namespaces, selectors
+    exporters = [(endpoint.namespaces, endpoint.selectors) for endpoint in endpoints(policy.telemetry).values()]
+    return policy.requests.extra_resources, policy.group_by, exporters

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bailiff import names
 from bailiff.gpus.nodes import GpuNode
+from bailiff.gpus.stacks import STACKS
 from bailiff.kube.objects import Meta, Node, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
 from bailiff.policy.calendar import wall_clock
@@ -41,6 +42,7 @@ class Workload(NamedTuple):
     group: Group | None = None
     companions: tuple[Pod, ...] | None = None  # None until they have been looked up
     server: Server | None = None  # of a JupyterHub that the policy names
+    observed_because: str = ""  # why it is not enforced, though its mode says so
 
     @property
     def meta(self) -> Meta:
@@ -164,7 +166,17 @@ def _workload(members: list[Member], joined: Group | None, policy: Policy) -> Wo
         elif not joined and marks_of(top.item.metadata, _GANGS):
             method = Obstacle(Reason.UNSAFE_RELEASE, "it is in a pod group that groupBy leaves out")
     enforced = all(member.idle.mode == "enforce" for member in members)
-    return Workload(top, tuple(members), method, enforced, joined, server=server)
+    unproven = next(filter(None, map(_unproven, members)), "") if enforced else ""
+    return Workload(
+        top, tuple(members), method, enforced and not unproven, joined, server=server, observed_because=unproven
+    )
+
+
+def _unproven(member: Member) -> str | None:
+    for stack in sorted(member.holder.vendors | member.holder.demand.stacks):
+        if (why := STACKS[stack].unproven) and stack not in member.idle.opt_in:
+            return f"{why}, and idle.optIn does not name {stack}"
+    return None
 
 
 def _exemption(member: Member, policy: Policy) -> str | None:

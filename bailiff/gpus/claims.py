@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from bailiff.gpus.demand import Ask
-from bailiff.gpus.stacks import Stack
+from bailiff.gpus.stacks import STACKS, Stack
 from bailiff.kube.objects import Json, Pod, PodClaim, Unstructured, dig
 
 Objects = Mapping[tuple[str, str], Unstructured]
 
-AMD_DRIVER = "gpu.amd.com"
-DRIVERS = ("gpu.nvidia.com", AMD_DRIVER)
+AMD_DRIVER = STACKS[Stack.AMD].driver
+DRIVERS = tuple(row.driver for row in STACKS.values() if row.driver)
 _CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
 
 

@@ -11,10 +11,9 @@ from bailiff.kube.objects import PodSpec
 from bailiff.policy.model import Requests
 from bailiff.quantities import Amount
 
-# Nodes do not advertise these: the stack's scheduler accounts for them.
-_UNADVERTISED = (s.HAMI_MEMORY, s.HAMI_PERCENTAGE, s.HAMI_CORES, s.VGPU_PERCENTAGE)
-MIG_SLICES = 7  # per card
-_AMD_PARTITIONS = {"s": 1, "d": 2, "t": 3, "q": 4, "c": 8}
+MIG_SLICES = s.MIG_SLICES
+_UNADVERTISED = frozenset(name for row in s.STACKS.values() for name in row.unadvertised)
+_SHARING = [(stack, row.shares) for stack, row in reversed(s.STACKS.items()) if any(row.shares)]
 
 
 class Card(Struct, frozen=True):
@@ -35,44 +34,38 @@ class Ask(Struct, frozen=True):
 
 
 def asks(amounts: Amounts, requests: Requests, card: Card) -> list[Ask]:
-    found = []
+    found, taken = [], set()
     present = {s.stack_of(name, requests.extra_resources) for name in amounts}
-    hami = Stack.HAMI in present or (requests.sharing == "hami" and s.NVIDIA_GPU in amounts)
-    if hami:
-        mib = _mib(amounts, s.HAMI_MEMORY, requests)
-        percentage = 0 if mib else amounts.get(s.HAMI_PERCENTAGE, 0)  # on HAMi the amount wins
-        count = int(amounts.get(s.NVIDIA_GPU, 1))
-        found.append(_part(Stack.HAMI, count, mib, percentage / 100, amounts.get(s.HAMI_CORES, 0) / 100, card))
-    if Stack.VOLCANO_VGPU in present:
-        percentage = amounts.get(s.VGPU_PERCENTAGE, 0)
-        mib = None if percentage else _mib(amounts, s.VGPU_MEMORY, requests)  # on Volcano the percentage wins
-        count = int(amounts.get(s.VGPU_NUMBER, 1))
-        found.append(_part(Stack.VOLCANO_VGPU, count, mib, percentage / 100, amounts.get(s.VGPU_CORES, 0) / 100, card))
-    if Stack.VOLCANO_SHARE in present:
-        found.append(_part(Stack.VOLCANO_SHARE, 1, _mib(amounts, s.VOLCANO_MEMORY, requests), 0, 0, card))
-    if Stack.VCUDA in present:
-        core = int(amounts.get(s.VCUDA_CORE, 0))
-        mib = _mib(amounts, s.VCUDA_MEMORY, requests) if core < 100 else None
-        found.append(Ask(Stack.VCUDA, core / 100, -(-core // 100), mib, shared=core < 100))
+    for stack, shares in _SHARING:
+        if stack in present or (requests.sharing == stack and shares.count in amounts):
+            found.append(_share(stack, shares, amounts, requests, card))
+            taken.add(shares.count)
     for name, amount in amounts.items():
-        stack = s.stack_of(name, requests.extra_resources)
-        if stack and stack in s.WHOLE_DEVICE_STACKS and not (hami and name == s.NVIDIA_GPU):
-            replica = s.is_replica(name, requests)
-            mig = s.MIG.fullmatch(name) if name not in s.RESOURCES else None
-            mib = int(mig[2]) * 1024 if mig else None
-            found.append(Ask(stack, float(amount) * unit_cards(name, card), int(amount), mib, replica))
+        whole = s.stack_of(name, requests.extra_resources)
+        if whole and whole in s.WHOLE_DEVICE_STACKS and name not in taken:
+            mib = partition.mib if (partition := s.partition_of(name)) else None
+            cards = float(amount) * unit_cards(name, card)
+            found.append(Ask(whole, cards, int(amount), mib, s.is_replica(name, requests)))
     return found
+
+
+def _share(stack: Stack, shares: s.Shares, amounts: Amounts, requests: Requests, card: Card) -> Ask:
+    mib, percentage = _mib(amounts, shares.memory, requests), amounts.get(shares.percentage, 0)
+    if shares.sized_by_cores:
+        cores = int(amounts.get(shares.cores, 0))
+        return Ask(stack, cores / 100, -(-cores // 100), mib if cores < 100 else None, shared=cores < 100)
+    if mib and percentage:
+        mib, percentage = (None, percentage) if shares.percentage_wins else (mib, 0)
+    return _part(
+        stack, int(amounts.get(shares.count, 1)), mib, percentage / 100, amounts.get(shares.cores, 0) / 100, card
+    )
 
 
 def unit_cards(resource: str, card: Card) -> float:
     """How much of a card one unit of a whole-device resource is."""
     if resource in (s.NVIDIA_GPU, s.NVIDIA_SHARED):
         return card.unit
-    if mig := s.MIG.fullmatch(resource):
-        return int(mig[1]) / MIG_SLICES
-    if partition := s.AMD_PARTITION.fullmatch(resource):
-        return 1 / _AMD_PARTITIONS[partition[1]]
-    return 1
+    return partition.cards if (partition := s.partition_of(resource)) else 1
 
 
 def kai_ask(annotations: Mapping[str, str], card: Card) -> Ask | None:

@@ -9,16 +9,13 @@ from msgspec.structs import replace
 
 from bailiff.gpus import stacks as s
 from bailiff.gpus.demand import MIG_SLICES, Card, unit_cards
-from bailiff.gpus.stacks import Amounts, Stack
+from bailiff.gpus.stacks import Amounts
 from bailiff.kube.objects import Condition, Node
 from bailiff.policy.model import Requests
 
 HAMI_REGISTER = "hami.io/node-nvidia-register"
 MODEL_LABELS = (
-    "nvidia.com/gpu.product",
-    "nvidia.com/gpu.shared.product",
-    "gaia.tencent.com/gpu-model",
-    "amd.com/gpu.product-name",
+    *(label for row in s.STACKS.values() for label in row.model_labels),
     "cloud.google.com/gke-accelerator",
     "gpuType",
     "gpu",
@@ -27,7 +24,6 @@ _GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _GKE_STRATEGY = "cloud.google.com/gke-gpu-sharing-strategy"
 _GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 _GKE_STRATEGIES = {"time-sharing": "time-slicing", "mps": "mps"}
-_DEFAULT_SPLIT = 10  # HAMi and Volcano vgpu advertise each card this many times
 
 
 class GpuNode(NamedTuple):
@@ -67,7 +63,7 @@ def describe(node: Node, requests: Requests) -> GpuNode:
         replicas, sharing = clients, _GKE_STRATEGIES.get(labels.get(_GKE_STRATEGY, "").lower(), sharing)
     if registered or (requests.sharing == "hami" and sharing == "none"):
         count = len(registered) or _whole(label("count"))
-        sharing, replicas = "hami", max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else _DEFAULT_SPLIT
+        sharing, replicas = "hami", max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else s.DEFAULT_SPLIT
     elif sharing == "none" and (replicas > 1 or model.endswith("-SHARED")):
         sharing = "time-slicing"
     profile = re.search(r"-MIG-([0-9])g\.", model) or re.match(r"([0-9])g\.", labels.get(_GKE_PARTITION, ""))
@@ -97,8 +93,8 @@ def slim_node(node: Node) -> Node:
 def _cards(amounts: Amounts, card: Card, requests: Requests) -> float:
     """Two plugins on one node advertise the same cards, so stacks are never added up."""
     by_stack = {
-        Stack.VCUDA: float(amounts.get(s.VCUDA_CORE, 0) / 100),
-        Stack.VOLCANO_VGPU: float(amounts.get(s.VGPU_CORES, 0) / 100 or amounts.get(s.VGPU_NUMBER, 0) / _DEFAULT_SPLIT),
+        stack: next((float(amounts[name] / units) for name, units in row.per_card if name in amounts), 0.0)
+        for stack, row in s.STACKS.items()
     }
     for name, amount in amounts.items():
         stack = s.stack_of(name, requests.extra_resources)

@@ -1,8 +1,10 @@
-"""The resource and annotation names of each GPU stack."""
+"""The GPU stacks: their names, and one row of `STACKS` for each, from which the rest is derived."""
 
 import re
+from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 from bailiff.kube.objects import Container, EnvVar, Quantities
 from bailiff.policy.model import Requests
@@ -44,38 +46,114 @@ KAI_CONTAINER = "gpu-fraction-container-name"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 VCUDA_UNIT_MIB = 256
-MEMORY_BY_STACK: dict[str, str] = {
-    Stack.VCUDA: VCUDA_MEMORY,
-    Stack.VOLCANO_SHARE: VOLCANO_MEMORY,
-    Stack.VOLCANO_VGPU: VGPU_MEMORY,
-    Stack.HAMI: HAMI_MEMORY,
-}
-MEMORY_RESOURCES = tuple(MEMORY_BY_STACK.values())
-
-# k8s/chart/templates/_match.tpl says the same in CEL; a test keeps the two in step.
-RESOURCES = {
-    NVIDIA_GPU: Stack.NVIDIA,
-    NVIDIA_SHARED: Stack.NVIDIA,
-    VCUDA_CORE: Stack.VCUDA,
-    VCUDA_MEMORY: Stack.VCUDA,
-    VOLCANO_MEMORY: Stack.VOLCANO_SHARE,
-    VOLCANO_NUMBER: Stack.VOLCANO_NUMBER,
-    **dict.fromkeys([VGPU_NUMBER, VGPU_MEMORY, VGPU_PERCENTAGE, VGPU_CORES], Stack.VOLCANO_VGPU),
-    **dict.fromkeys([HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES], Stack.HAMI),
-    AMD_GPU: Stack.AMD,
-    "deviceclass.resource.kubernetes.io/gpu.nvidia.com": Stack.NVIDIA,
-    "deviceclass.resource.kubernetes.io/mig.nvidia.com": Stack.NVIDIA,
-}
+MIG_SLICES = 7  # per card
+DEFAULT_SPLIT = 10  # HAMi and Volcano vgpu advertise each card this many times
 MIG = re.compile(r"nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*")
 AMD_PARTITION = re.compile(r"amd\.com/([sdtqc])px_nps[0-9]")
+_AMD_PARTITIONS = {"s": 1, "d": 2, "t": 3, "q": 4, "c": 8}
 
-WHOLE_DEVICE_STACKS = frozenset([Stack.NVIDIA, Stack.AMD, Stack.OTHER, Stack.VOLCANO_NUMBER])
-VOLCANO_STACKS = (Stack.VOLCANO_SHARE, Stack.VOLCANO_NUMBER, Stack.VOLCANO_VGPU)
-_SCHEDULERS: dict[str, str] = {
-    Stack.HAMI: "hami-scheduler",
-    Stack.KAI: "kai-scheduler",
-    **dict.fromkeys(VOLCANO_STACKS, "volcano"),
+
+class Partitions(NamedTuple):
+    """Resources whose names say how much of a card they are."""
+
+    pattern: re.Pattern[str]
+    cards: Callable[[re.Match[str]], float]
+    mib: Callable[[re.Match[str]], int | None] = lambda _: None
+
+
+class Shares(NamedTuple):
+    """The resources that ask for a share of a card."""
+
+    count: str = ""  # of cards; one if it is not asked for
+    memory: str = ""
+    percentage: str = ""  # of the memory
+    cores: str = ""  # in hundredths of a card
+    percentage_wins: bool = False  # over `memory`, where both are given
+    unit_mib: int | None = None  # of `memory`; None is requests.memoryFactor
+    sized_by_cores: bool = False  # `cores` alone says how much, and from 100 on it means whole cards
+
+
+class Traits(NamedTuple):
+    vendor: Stack = Stack.NVIDIA  # whose exporter sees its cards
+    whole: tuple[str, ...] = ()  # resources that count whole devices
+    partitions: Partitions | None = None
+    shares: Shares = Shares()
+    unadvertised: tuple[str, ...] = ()  # nodes do not list these: the stack's scheduler accounts for them
+    per_card: tuple[tuple[str, int], ...] = ()  # a node's shared cards are counted by the first of these that it has
+    scheduler: str | None = None
+    model_labels: tuple[str, ...] = ()
+    driver: str = ""  # for Dynamic Resource Allocation
+    monitor: str = ""  # what its own metrics have a row for: each "container", or each "device" of one
+    unproven: str = ""  # why its holders are only observed until `idle.optIn` names it
+
+
+# k8s/chart/templates/_match.tpl names the same resources in CEL; a test keeps the two in step.
+STACKS = {
+    Stack.NVIDIA: Traits(
+        whole=(
+            NVIDIA_GPU,
+            NVIDIA_SHARED,
+            "deviceclass.resource.kubernetes.io/gpu.nvidia.com",
+            "deviceclass.resource.kubernetes.io/mig.nvidia.com",
+        ),
+        partitions=Partitions(MIG, lambda name: int(name[1]) / MIG_SLICES, lambda name: int(name[2]) * 1024),
+        model_labels=("nvidia.com/gpu.product", "nvidia.com/gpu.shared.product"),
+        driver="gpu.nvidia.com",
+    ),
+    Stack.VCUDA: Traits(
+        shares=Shares(memory=VCUDA_MEMORY, cores=VCUDA_CORE, unit_mib=VCUDA_UNIT_MIB, sized_by_cores=True),
+        per_card=((VCUDA_CORE, 100),),
+        model_labels=("gaia.tencent.com/gpu-model",),
+        monitor="container",
+    ),
+    Stack.VOLCANO_SHARE: Traits(shares=Shares(memory=VOLCANO_MEMORY), scheduler="volcano"),
+    Stack.VOLCANO_NUMBER: Traits(whole=(VOLCANO_NUMBER,), scheduler="volcano"),
+    Stack.VOLCANO_VGPU: Traits(
+        shares=Shares(VGPU_NUMBER, VGPU_MEMORY, VGPU_PERCENTAGE, VGPU_CORES, percentage_wins=True),
+        unadvertised=(VGPU_PERCENTAGE,),
+        per_card=((VGPU_CORES, 100), (VGPU_NUMBER, DEFAULT_SPLIT)),
+        scheduler="volcano",
+        monitor="device",
+    ),
+    Stack.HAMI: Traits(
+        shares=Shares(NVIDIA_GPU, HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES),
+        unadvertised=(HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES),
+        scheduler="hami-scheduler",
+        monitor="device",
+    ),
+    Stack.KAI: Traits(scheduler="kai-scheduler"),
+    Stack.AMD: Traits(
+        vendor=Stack.AMD,
+        whole=(AMD_GPU,),
+        partitions=Partitions(AMD_PARTITION, lambda name: 1 / _AMD_PARTITIONS[name[1]]),
+        model_labels=("amd.com/gpu.product-name",),
+        driver="gpu.amd.com",
+        unproven="the idle readings of AMD GPUs are less well known",
+    ),
+    Stack.DRA: Traits(),
+    Stack.OTHER: Traits(),
 }
+
+# Where a sharing stack counts its cards by another's resource, the resource stays the other's.
+RESOURCES = {
+    name: stack
+    for stack, row in STACKS.items()
+    for name in (row.shares.count, row.shares.cores, row.shares.memory, row.shares.percentage)
+    if name
+} | {name: stack for stack, row in STACKS.items() for name in row.whole}
+MEMORY_BY_STACK: dict[str, str] = {stack: row.shares.memory for stack, row in STACKS.items() if row.shares.memory}
+MEMORY_RESOURCES = tuple(MEMORY_BY_STACK.values())
+WHOLE_DEVICE_STACKS = frozenset([Stack.OTHER, *(stack for stack, row in STACKS.items() if row.whole)])
+VOLCANO_STACKS = tuple(stack for stack, row in STACKS.items() if row.scheduler == "volcano")
+_SCHEDULERS: dict[str, str | None] = {stack: row.scheduler for stack, row in STACKS.items()}
+_UNITS_MIB = {row.shares.memory: row.shares.unit_mib for row in STACKS.values()}
+
+
+class Partition(NamedTuple):
+    stack: Stack
+    cards: float
+    mib: int | None
+
 
 Amounts = dict[str, Amount]
 
@@ -84,11 +162,17 @@ Amounts = dict[str, Amount]
 def stack_of(resource: str, extra_resources: tuple[str, ...] = ()) -> Stack | None:
     if resource in RESOURCES:
         return RESOURCES[resource]
-    if MIG.fullmatch(resource):
-        return Stack.NVIDIA
-    if AMD_PARTITION.fullmatch(resource):
-        return Stack.AMD
+    if partition := partition_of(resource):
+        return partition.stack
     return Stack.OTHER if resource in extra_resources else None
+
+
+@lru_cache(maxsize=1024)
+def partition_of(resource: str) -> Partition | None:
+    for stack, row in STACKS.items():
+        if row.partitions and (name := row.partitions.pattern.fullmatch(resource)):
+            return Partition(stack, row.partitions.cards(name), row.partitions.mib(name))
+    return None
 
 
 def gpu_amounts(quantities: Quantities, extra_resources: tuple[str, ...]) -> Amounts:
@@ -122,7 +206,7 @@ def exposes_devices(container: Container) -> bool:
 
 
 def mib_per_unit(resource: str, requests: Requests) -> int:
-    return VCUDA_UNIT_MIB if resource == VCUDA_MEMORY else requests.memory_factor
+    return _UNITS_MIB.get(resource) or requests.memory_factor
 
 
 def scheduler_of(stack: str, requests: Requests) -> str | None:

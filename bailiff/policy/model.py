@@ -64,6 +64,7 @@ class Idle(Section, frozen=True):
     require_notice: bool = False
     restore_when: Literal["asked", "available"] = "asked"
     keep_limit: Timeout | None = None
+    opt_in: tuple[Literal["amd"], ...] = ()  # stacks whose holders are otherwise only observed
 
 
 class Requests(Section, frozen=True):
@@ -221,6 +222,12 @@ class VgpuMonitor(Section, frozen=True):
     port: Port = 9394
 
 
+class AmdExporter(Section, frozen=True):
+    namespaces: tuple[str, ...] = ("kube-amd-gpu",)  # its own, as other exporters carry the same label
+    selectors: tuple[Labels, ...] = ({"app.kubernetes.io/name": "metrics-exporter"},)
+    port: Port = 5000
+
+
 class Prometheus(Section, frozen=True):
     url: Url | None = None
     auth: Auth = Auth()
@@ -238,6 +245,7 @@ class Telemetry(Section, frozen=True):
     vgpu: VgpuMonitor = VgpuMonitor()
     prometheus: Prometheus = Prometheus()
     thresholds: Thresholds = Thresholds()
+    amd: AmdExporter = AmdExporter()
 
 
 class Safety(Section, frozen=True):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from bailiff.kube.objects import Json
 
 ACTIVITY = "sandbox.gpu-bailiff/activity"  # a pod annotation: one of the keys of LOADS
+AMD_MODEL = "AMD_Instinct_MI300X_OAM"
+AMD_MODES = {0: "spx", 2: "dpx", 4: "qpx", 8: "cpx"}  # by partitions on a card
 
 
 class Load(NamedTuple):
@@ -69,7 +71,7 @@ class Gpu:
     def load(self) -> Load:
         return max((LOADS.get(tenant.activity, LOADS["idle"]) for tenant in self.tenants), default=LOADS["idle"])
 
-    def _read_meter(self, node: "SimulatedNode", now: float) -> "Gpu":
+    def read_meter(self, node: "SimulatedNode", now: float) -> "Gpu":
         """Power and energy are the whole card's. Its first MIG instance keeps them for all."""
         siblings = [gpu for gpu in node.gpus if gpu.card == self.card]
         meter, noise = siblings[0], node.random.uniform
@@ -80,7 +82,7 @@ class Gpu:
         return meter
 
     def row(self, node: "SimulatedNode", now: float) -> Row:
-        load, meter, noise = self.load, self._read_meter(node, now), node.random.uniform
+        load, meter, noise = self.load, self.read_meter(node, now), node.random.uniform
         labels = {
             "gpu": str(self.index),
             "UUID": self.card,
@@ -122,6 +124,7 @@ class SimulatedNode:
     monitor: str = ""  # vcuda, hami or hami-old: a per-container monitor beside dcgm-exporter
     scenario: str = ""  # a key of scenarios.SCENARIOS; it can change while the node runs
     address: str = ""
+    vendor: str = "nvidia"  # or amd, where `instances` are compute partitions: 2, 4 or 8
 
     def __post_init__(self) -> None:
         self.random = random.Random(self.name)
@@ -131,10 +134,15 @@ class SimulatedNode:
         self.gpus = [Gpu(index, card, instance) for index, card in enumerate(cards) for instance in instances]
 
     def manifest(self) -> Json:
-        gpus = self.resources or {"nvidia.com/mig-1g.10gb" if self.instances else "nvidia.com/gpu": len(self.gpus)}
+        resource = "nvidia.com/mig-1g.10gb" if self.instances else "nvidia.com/gpu"
+        if self.vendor == "amd":
+            resource = f"amd.com/{AMD_MODES[self.instances]}_nps1" if self.instances else "amd.com/gpu"
+        gpus = self.resources or {resource: len(self.gpus)}
         capacity = {name: str(amount) for name, amount in ({"cpu": 64, "memory": "512Gi", "pods": 250} | gpus).items()}
         labels = {"kubernetes.io/hostname": self.name, "nvidia.com/gpu.product": self.model}
         labels |= {"nvidia.com/gpu.memory": "81920", "nvidia.com/gpu.count": str(self.cards)}
+        if self.vendor == "amd":
+            labels = {"kubernetes.io/hostname": self.name, "amd.com/gpu.product-name": AMD_MODEL}
         return {
             "apiVersion": "v1",
             "kind": "Node",

@@ -1,9 +1,10 @@
-"""Ways in which a real dcgm-exporter's page has been seen to differ from the truth."""
+"""Ways in which a real exporter's page has been seen to differ from the truth."""
 
 import copy
 from collections.abc import Callable
 
 from bailiff.times import DAY
+from bailiffctl.sandbox import amd
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
 
 Scenario = Callable[[list[Row], SimulatedNode], list[Row]]
@@ -146,11 +147,39 @@ SCENARIOS: dict[str, Scenario] = {
     "monitor-stuck-at-zero": lambda rows, _: rows,
     "monitor-stuck-on-some": lambda rows, _: rows,
 }
+_AMD_ACTIVITY = ("gpu_gfx_", "gpu_umc_", "gpu_vcn_", "pcie_")
+_AMD_ENGINES = ("gpu_gfx_busy_", "gpu_vcn_")
+# AMD's exporter also knows those of SCENARIOS that name no metric.
+AMD_SCENARIOS: dict[str, Scenario] = SCENARIOS | {
+    "prefixed": _renamed({name: f"amd_{name}" for name in amd.NAMES}, {}),
+    "unknown-prefix": _renamed({name: f"ours_{name}" for name in amd.NAMES}, {}),
+    "no-engines": _values(_AMD_ENGINES, None),
+    "no-power": _values(("gpu_power_", "gpu_package_"), None),
+    "activity-stuck-at-zero": _values(_AMD_ACTIVITY, lambda _: 0),
+    "average-stuck-at-zero": _values(("gpu_gfx_activity", "gpu_umc_"), lambda _: 0),
+    "engines-stuck-at-zero": _values(_AMD_ENGINES, lambda _: 0),
+    "idle-reads-13": _values(("gpu_gfx_activity",), lambda value: max(value, 13)),
+    "blank-values": _values(_AMD_ACTIVITY[:3], lambda _: 65535),
+    "only-partition-0": lambda rows, _: [row for row in rows if row.labels["gpu_partition_id"] == "0"],
+    "no-partition-0": lambda rows, _: [row for row in rows if row.labels["gpu_partition_id"] != "0"],
+    "virtual-machine": lambda rows, _: [
+        Row(row.labels | {"serial_number": "", "card_model": "", "gpu_partition_id": "NA"}, row.values) for row in rows
+    ],
+    "free-gpus-name-the-exporter": lambda rows, _: [
+        Row(row.labels | {"pod": "metrics-exporter", "namespace": amd.NAMESPACE}, row.values)
+        if not row.labels["pod"]
+        else row
+        for row in rows
+    ],
+}
 
 
 def dcgm_rows(node: SimulatedNode, now: float) -> list[Row]:
+    """Those of the node's own exporter, which on an AMD node is not DCGM's."""
     if node.scenario != "frozen":
         node.memory.pop("frozen", None)
+    if node.vendor == "amd":
+        return AMD_SCENARIOS.get(node.scenario, SCENARIOS[""])(amd.rows(node, now), node)
     rows = [gpu.row(node, now) for gpu in node.gpus]
     rows = _unlabelled(rows, node) if node.monitor else rows  # DCGM cannot attribute those stacks' pods
     return SCENARIOS.get(node.scenario, SCENARIOS[""])(rows, node)

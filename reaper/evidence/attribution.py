@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bailiff.gpus.stacks import MIG, Stack
+from bailiff.gpus.stacks import STACKS, partition_of
 from reaper.evidence.devices import LONG_AGO, Device
 from reaper.holders import Holder
 from reaper.reasons import Reason
 
-_OWN_METRICS = frozenset([Stack.VCUDA, Stack.HAMI, Stack.VOLCANO_VGPU])
+_OWN_METRICS = frozenset(stack for stack, row in STACKS.items() if row.monitor)
+_ONE_ROW_A_CONTAINER = frozenset(stack for stack, row in STACKS.items() if row.monitor == "container")
 
 # For each share or MIG instance whose card is seen: the cards whose power could be its work, as no neighbour is busy.
 Witnesses = Mapping[str, Sequence[Device]]
@@ -32,8 +33,6 @@ class Sight(NamedTuple):
 
 def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> Sight:
     demand, where = holder.demand, holder.pod.spec.node_name
-    if Stack.AMD in demand.stacks:
-        return Sight(Reason.NO_TELEMETRY, "DCGM does not see AMD GPUs")
     labelled = _labelled_with(holder, node)
     own = own_before.union(device.reading.device for device in labelled)
     # A label can go missing or move to another sharer, but work on a device that was once this holder's still counts.
@@ -45,7 +44,7 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
     if holder.mislabelled:
         return _whole_node(holder, node, holder.mislabelled, watched)._replace(own=own)
     if shares and demand.stacks <= _OWN_METRICS:
-        needed = holder.gpu_containers if Stack.VCUDA in demand.stacks else demand.devices
+        needed = holder.gpu_containers if demand.stacks & _ONE_ROW_A_CONTAINER else demand.devices
         return _together(shares, node, needed, where, shared=False)._replace(own=own)
     if len(watched) - len(shares) >= max(1, demand.devices):
         sight = _together(watched, node, demand.devices, where, shared=demand.shared)
@@ -66,7 +65,7 @@ def _labelled_with(holder: Holder, node: NodeEvidence) -> list[Device]:
         for pod in reading.pods + reading.other_pods:
             if pod.name == meta.name and pod.namespace == meta.namespace and pod.uid in ("", meta.uid):
                 named = True
-        if named and reading.device in node.current:
+        if named and reading.device in node.current and reading.vendor in holder.vendors:
             found.append(device)
     return found
 
@@ -91,8 +90,8 @@ def _together(devices: Sequence[Device], node: NodeEvidence, needed: int, where:
 
 def _whole_node(holder: Holder, node: NodeEvidence, why: str, watched: Sequence[Device]) -> Sight:
     """With no map from pod to device, a holder is idle only while every GPU of its node is."""
-    gpus = [device for device in node.devices if device.reading.card]
-    instances = sum(int(count) for resource, count in holder.node.resources.items() if MIG.fullmatch(resource))
+    gpus = [device for device in node.devices if device.reading.card and device.reading.vendor in holder.vendors]
+    instances = sum(int(count) for resource, count in holder.node.resources.items() if partition_of(resource))
     instances = max(instances, holder.node.partitions)
     missing_cards = math.ceil(holder.node.capacity - 1e-6) - len({device.reading.card for device in gpus})
     needed = max(len(gpus) + max(0, missing_cards), instances)

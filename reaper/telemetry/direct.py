@@ -11,10 +11,11 @@ from bailiff.policy.model import Telemetry
 from reaper.telemetry.exposition import PageParser
 from reaper.telemetry.http import Access, FetchError, access_for, fetch
 from reaper.telemetry.readings import Snapshot
-from reaper.telemetry.targets import Target
+from reaper.telemetry.targets import Target, endpoints
 
 MAX_PAGE_BYTES = 4 * 2**20
 _AT_ONCE = 32  # with the page limit, this bounds memory
+_NO_EXPORTER = "no dcgm-exporter is running there, nor any other exporter of GPU metrics"
 
 
 class DirectSource:
@@ -32,11 +33,12 @@ class DirectSource:
         queue.sort(key=lambda target: target not in self._failed or random.random())
         seconds = min(10, max(1, settings.interval / 3))
         give_up = time.monotonic() + max(settings.interval, seconds)
+        by_kind, credentials = endpoints(settings), self._credentials()
 
         async def scrape(target: Target) -> None:
             if time.monotonic() > give_up:
                 raise FetchError("the sweep runs out of time before its turn")
-            access = access_for(settings.exporter.auth, self._credentials()) if target.is_dcgm else Access()
+            access = access_for(by_kind[target.kind].auth, credentials) if target.is_dcgm else Access()
             asked = time.time()
             page = await fetch(self._session, target.url, access, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
             snapshot.readings += self._parsers[target].parse(page, asked)
@@ -53,10 +55,10 @@ class DirectSource:
 
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
         for node in set(nodes) - {target.node for target in targets}:
-            snapshot.faults[node] = "no dcgm-exporter is running there"
+            snapshot.faults[node] = _NO_EXPORTER
         return snapshot
 
     def _one_for_each_node(self, targets: list[Target]) -> list[Target]:
         """Two dcgm-exporters with different fields would look like one whose fields come and go."""
         best_last = sorted(targets, key=lambda target: (target not in self._failed, target.name))
-        return list({target.node if target.is_dcgm else target: target for target in best_last}.values())
+        return list({(t.node, t.kind) if t.is_dcgm else t: t for t in best_last}.values())

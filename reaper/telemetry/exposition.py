@@ -3,9 +3,13 @@
 import math
 import re
 from contextlib import suppress
+from functools import lru_cache
 
+from msgspec.structs import replace
+
+from reaper.telemetry.layout import Layout, cut
 from reaper.telemetry.readings import Reading
-from reaper.telemetry.series import METRICS, Assembler, Row, add_value, read_labels
+from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, finished, read_labels
 
 MAX_SERIES = 2000  # distinct label sets on one page
 
@@ -16,40 +20,60 @@ _MILLISECONDS_FROM = 1e11  # Prometheus's format has timestamps in milliseconds,
 
 
 class PageParser:
-    """For one exporter. A device's label text is the same on every line and in every sweep, so it is parsed once."""
+    """For one exporter. Names and labels are read only when they differ from those of its last page."""
 
     def __init__(self, node: str, *, per_container: bool) -> None:
         self._node, self._per_container = node, per_container
-        self._rows: dict[bytes, Row | None] = {}
+        self._layout: Layout | None = None
+        self._blanks: list[Reading] = []  # one for each device, without values
+        self._samples: tuple[tuple[int, Metric], ...] = ()  # for each value of the layout: which blank it goes to
 
     def parse(self, page: bytes, at: float) -> list[Reading]:
         """Raises ValueError. A line that cannot be read may be the one that shows work, so it spoils the page."""
         if not page.endswith(b"\n"):
             raise ValueError("the page is cut short" if page else "the page is empty")
-        if b" # {" in page:
-            page = _EXEMPLAR.sub(rb"\1", page)
+        pieces = cut(page)
+        if not self._layout or not self._layout.fits(pieces):
+            if b" # {" in page:  # looked for only here, since an exemplar's braces fit no layout
+                pieces = cut(_EXEMPLAR.sub(rb"\1", page))
+            if not self._layout or not self._layout.fits(pieces):
+                self._layout = self._learn(pieces)
+        readings = [replace(blank, at=at, values={}) for blank in self._blanks]
+        for (index, metric), text in zip(self._samples, self._layout.values(pieces), strict=True):
+            try:
+                value = float(text)
+            except ValueError:
+                value, stamp = _stamped_sample(text)
+                readings[index].at = min(readings[index].at, stamp)  # a reading is as old as its oldest sample
+            add_value(readings[index], metric, value)
+        return finished(readings)
+
+    def _learn(self, pieces: list[bytes]) -> Layout:
         assembler = Assembler()
-        rows: dict[bytes, Row | None] = {}
-        readings: dict[bytes, Reading | None] = {}
-        for line in page.split(b"\n"):
-            metric = _METRICS.get(line[: line.find(b"{")])
-            if metric is None or metric.per_container != self._per_container:
-                continue
-            labels, _, rest = line.partition(b"{")[2].rpartition(b"}")
-            if labels not in readings:
-                if len(readings) >= MAX_SERIES:
+        devices: dict[str, int] = {}
+        indexes: dict[bytes, int | None] = {}  # by label text, which is the same on most lines of a device
+        samples: list[tuple[int, Metric]] = []
+
+        def take(line: bytes) -> bool:
+            name, brace, rest = line.partition(b"{")
+            metric = _METRICS.get(name)
+            if not brace or metric is None or metric.per_container != self._per_container:
+                return False
+            labels = rest.rpartition(b"}")[0]
+            if labels not in indexes:
+                if len(indexes) >= MAX_SERIES:
                     raise ValueError(f"the page has more than {MAX_SERIES} label sets")
-                row = rows[labels] = self._rows.get(labels) or self._row(labels)
-                readings[labels] = assembler.reading(self._node, row, at) if row else None
-            if reading := readings[labels]:
-                try:
-                    value = float(rest)
-                except ValueError:
-                    value, stamp = _stamped_sample(rest)
-                    reading.at = min(reading.at, stamp)  # a reading is as old as its oldest sample
-                add_value(reading, metric, value)
-        self._rows = rows
-        return assembler.readings()
+                indexes[labels] = None
+                if row := self._row(labels):
+                    assembler.reading(self._node, row, 0)
+                    indexes[labels] = devices.setdefault(row.device, len(devices))
+            if (index := indexes[labels]) is not None:
+                samples.append((index, metric))
+            return index is not None
+
+        layout = Layout(pieces, take)
+        self._blanks, self._samples = assembler.readings(), _shared(tuple(samples))
+        return layout
 
     def _row(self, text: bytes) -> Row | None:
         decoded, position = text.decode(errors="replace").rstrip(), 0
@@ -61,6 +85,12 @@ class PageParser:
         if not labels or position < len(decoded):
             raise ValueError("the page has labels that cannot be read")
         return read_labels(labels, per_container=self._per_container)
+
+
+@lru_cache(maxsize=64)
+def _shared(samples: tuple[tuple[int, Metric], ...]) -> tuple[tuple[int, Metric], ...]:
+    """Nodes of one shape keep one copy between them."""
+    return samples
 
 
 def _stamped_sample(text: bytes) -> tuple[float, float]:

@@ -3,12 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from bailiff.gpus.stacks import Stack
 from bailiff.policy.model import Telemetry
-from reaper.telemetry.targets import Target
+
+if TYPE_CHECKING:  # targets are found by the table of exporters, which needs this module
+    from reaper.telemetry.targets import Target
 
 
 class Signal(StrEnum):
@@ -55,9 +58,11 @@ class Reading(Struct, gc=False):
     invalid: tuple[Signal, ...] = ()
     other_pods: tuple[PodLabel, ...] = ()  # what further pod labels say; a relabelling may have named the exporter
     places: tuple[str, ...] = ()  # the card that it is, or the cards that it is on, by UUID or as gpu<index>
+    vendor: Stack = Stack.NVIDIA
 
     @property
     def is_mig(self) -> bool:
+        """Whether it is a partition of a card, of any vendor."""
         return bool(self.card) and self.card != self.device
 
 
@@ -71,5 +76,5 @@ class Snapshot:
 
 
 class Source(Protocol):
-    async def read(self, settings: Telemetry, targets: list[Target], nodes: Collection[str]) -> Snapshot:
+    async def read(self, settings: Telemetry, targets: "list[Target]", nodes: Collection[str]) -> Snapshot:
         """The newest readings of at least these nodes. A failure is a fault in the snapshot, never an exception."""

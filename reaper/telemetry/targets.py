@@ -6,6 +6,9 @@ from typing import NamedTuple
 from bailiff.kube.objects import Node, Pod
 from bailiff.kube.selectors import has_labels
 from bailiff.policy.model import Telemetry, any_glob
+from reaper.telemetry.exporters import KINDS
+from reaper.telemetry.exporters.dcgm import DCGM
+from reaper.telemetry.exporters.kind import Endpoint
 
 
 class Target(NamedTuple):
@@ -13,35 +16,41 @@ class Target(NamedTuple):
     name: str
     address: str
     url: str
-    is_dcgm: bool  # else a sharing stack's per-container monitor
+    is_dcgm: bool  # it reports cards; else it is a sharing stack's per-container monitor
+    kind: str = DCGM.name  # a key of KINDS
+
+
+def endpoints(settings: Telemetry) -> dict[str, Endpoint]:
+    """By kind."""
+    return {name: kind.endpoint(settings) for name, kind in KINDS.items()}
 
 
 def may_be_exporter(pod: Pod, settings: Telemetry) -> bool:
-    selectors = settings.exporter.selectors + settings.vcuda.selectors + settings.vgpu.selectors
-    return any_glob(settings.exporter.namespaces, pod.metadata.namespace) and any(
-        has_labels(selector, pod.metadata.labels) for selector in selectors
+    return any(serves(pod, endpoint) for endpoint in endpoints(settings).values())
+
+
+def serves(pod: Pod, endpoint: Endpoint) -> bool:
+    return any_glob(endpoint.namespaces, pod.metadata.namespace) and any(
+        has_labels(selector, pod.metadata.labels) for selector in endpoint.selectors
     )
 
 
 def find_targets(pods: Iterable[Pod], nodes: Collection[Node], settings: Telemetry) -> Iterator[Target]:
-    exporter = settings.exporter
-    kinds = (
-        (exporter.selectors, exporter.scheme, exporter.port, "/metrics", True),
-        (settings.vcuda.selectors, "http", settings.vcuda.port, "/metric", False),
-        (settings.vgpu.selectors, "http", settings.vgpu.port, "/metrics", False),
-    )
+    by_kind = endpoints(settings)
+    namespaces = tuple({glob for endpoint in by_kind.values() for glob in endpoint.namespaces})
     for pod in pods:
-        address, meta = pod.status.pod_ip, pod.metadata
-        if address and pod.status.phase == "Running" and any_glob(exporter.namespaces, meta.namespace):
-            for selectors, scheme, port, path, is_dcgm in kinds:
-                if any(has_labels(selector, meta.labels) for selector in selectors):
-                    yield Target(pod.spec.node_name, meta.name, address, _url(scheme, address, port, path), is_dcgm)
-    for host in exporter.hosts:
-        for node in nodes:
-            if (address := node.internal_ip) and has_labels(host.node_labels, node.metadata.labels):
-                name = node.metadata.name
-                yield Target(name, name, address, _url(exporter.scheme, address, host.port, "/metrics"), True)
+        if any_glob(namespaces, pod.metadata.namespace) and pod.status.pod_ip and pod.status.phase == "Running":
+            for kind, endpoint in by_kind.items():
+                if serves(pod, endpoint):
+                    yield _target(pod.spec.node_name, pod.metadata.name, pod.status.pod_ip, kind, endpoint)
+    for kind, endpoint in by_kind.items():
+        for host in endpoint.hosts:
+            for node in nodes:
+                if (address := node.internal_ip) and has_labels(host.node_labels, node.metadata.labels):
+                    name = node.metadata.name
+                    yield _target(name, name, address, kind, endpoint._replace(port=host.port))
 
 
-def _url(scheme: str, address: str, port: int, path: str) -> str:
-    return f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}{path}"
+def _target(node: str, name: str, address: str, kind: str, endpoint: Endpoint) -> Target:
+    url = f"{endpoint.scheme}://{f'[{address}]' if ':' in address else address}:{endpoint.port}{endpoint.path}"
+    return Target(node, name, address, url, not KINDS[kind].per_container, kind)

@@ -30,6 +30,9 @@ GKE_SHARED = {
         "cloud.google.com/gke-gpu-sharing-strategy": "time-sharing",
     },
 }
+AMD, AMD_HALF = {"amd.com/gpu": 1}, {"amd.com/dpx_nps1": 1}
+ON_AMD = {"vendor": "amd"}
+ON_AMD_HALVES = ON_AMD | {"cards": 1, "instances": 2}
 NPU = {"example.com/npu": 1}
 PRIVILEGED = {"name": "setup", "image": "setup", "securityContext": {"privileged": True}}
 # What CASES need of the policy.
@@ -94,7 +97,7 @@ FAULTS = [
     Fault("gpu-monitoring-tools 143", "no-spot-fields", "idle=SignalLost", sets_in=True),
     Fault("horovod 3611 and marin 7344", "", "hung=Busy"),
     Fault("during a reload", "empty-page", "idle=NoTelemetry"),
-    Fault("amd", "", "idle=NoTelemetry", {"resources": {"amd.com/gpu": 2}}, {"amd.com/gpu": 1}),
+    Fault("dcgm says nothing of amd", "", "idle=NoTelemetry", {"resources": {"amd.com/gpu": 2}}, {"amd.com/gpu": 1}),
     *(Fault(f"exporter {how}", how, "idle=NoTelemetry") for how in ("down", "garbage")),
     Fault("hami 601", "monitor-stuck-at-zero", "busy=Contradiction", HAMI_MONITORED, HAMI),
     Fault("vcuda reads 0", "monitor-stuck-at-zero", "light=Contradiction idle=Contradiction", VCUDA_MONITORED, VCUDA),
@@ -135,4 +138,34 @@ CASES = [
     Fault("real work under a probe's profile", "", "light=Busy", first_pod=_PROBED),
     Fault("a probe beside a sharer", "every-sharer", "probed=reclaimed probed=SharedDevice", SLICED, first_pod=_PROBED),
     Fault("a probe on hami", "", "probed=reclaimed probed=Busy", HAMI_MONITORED, HAMI, first_pod=_PROBED),
+]
+
+_WHOLE, _HALVES = (ON_AMD, AMD), (ON_AMD_HALVES, AMD_HALF)
+# These need `idle.optIn: [amd]`. The numbers are issues of ROCm's device-metrics-exporter.
+AMD_FAULTS = [
+    Fault("healthy", "", "idle=reclaimed busy=Busy", *_WHOLE),
+    Fault("the examples' prefix", "prefixed", "idle=reclaimed light=Busy", *_WHOLE),
+    Fault("another prefix", "unknown-prefix", "idle=NoTelemetry", *_WHOLE),
+    Fault("an mi200", "no-engines", "idle=reclaimed busy=Busy", *_WHOLE),
+    Fault("requests between the samples", "", "idle=reclaimed bursty=kept", *_WHOLE),
+    Fault("a virtual machine", "virtual-machine", "idle=reclaimed busy=Busy", *_WHOLE),
+    Fault("honorLabels", "free-gpus-name-the-exporter", "idle=reclaimed", *_WHOLE),
+    Fault("power hidden from the start", "no-power", "idle=reclaimed busy=Busy", *_WHOLE),
+    Fault("power vanishes", "no-power", "idle=SignalLost", *_WHOLE, True),
+    Fault("135", "activity-stuck-at-zero", "busy=Contradiction idle=reclaimed", *_WHOLE, True),
+    Fault("160", "average-stuck-at-zero", "busy=Busy idle=reclaimed", *_WHOLE),
+    Fault("139", "idle-reads-13", "idle=Busy", *_WHOLE),
+    Fault("blanks printed", "blank-values", "busy=InvalidReading", *_WHOLE),
+    Fault("frozen", "frozen", "idle=Frozen busy=Frozen", *_WHOLE),
+    Fault("no pod labels", "no-pod-labels", "idle=Unattributed busy=Unattributed", *_WHOLE),
+    Fault("no pod labels on an idle node", "no-pod-labels", "idle=reclaimed", *_WHOLE),
+    Fault("exporter down", "down", "idle=NoTelemetry", *_WHOLE),
+    Fault("partition 0 is idle", "", "idle=reclaimed busy=Busy", *_HALVES),
+    Fault("partition 1 is idle", "", "busy=Busy idle=reclaimed", *_HALVES),
+    Fault("frozen partitions", "frozen", "idle=Frozen idle=Frozen", *_HALVES),
+    Fault("partitions before 1.3.1", "no-engines", "idle=InvalidReading idle=InvalidReading", *_HALVES),
+    Fault("only the card shows the work", "engines-stuck-at-zero", "idle=Busy busy=Busy", *_HALVES),
+    Fault("partitions stick", "activity-stuck-at-zero", "busy=Contradiction busy=Contradiction", *_HALVES, True),
+    Fault("495", "only-partition-0", "idle=reclaimed idle=NoTelemetry", *_HALVES),
+    Fault("nothing shows that it is fresh", "no-partition-0", "idle=NoTelemetry idle=Frozen", *_HALVES),
 ]

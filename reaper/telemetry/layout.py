@@ -1,0 +1,37 @@
+"""Where the samples are on an exporter's page. From one scrape to the next, usually only their values change."""
+
+from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
+from itertools import compress
+
+
+def cut(page: bytes) -> list[bytes]:
+    """Into pieces that end at each newline and each closing brace, so that a value is a piece of its own."""
+    return BytesIO(page.replace(b"}", b"}\n")).readlines()  # several times as fast as `split`
+
+
+class Layout:
+    """It keeps a hash of the names and labels, as a large fleet's pages would take too much memory."""
+
+    def __init__(self, pieces: Sequence[bytes], take: Callable[[bytes], bool]) -> None:
+        """`take` is shown each line in turn, and says whether its value is wanted."""
+        self._loose = bytes(b"{" not in piece and b"}" not in piece for piece in pieces)
+        self._fixed = bytes(not loose for loose in self._loose)
+        self._hash = hash(tuple(compress(pieces, self._fixed)))
+        wanted, line = bytearray(len(pieces)), b""
+        for index, piece in enumerate(pieces):
+            line += piece[:-1]
+            if not piece.endswith(b"}\n"):
+                wanted[index], line = take(line), b""
+        self._wanted = bytes(wanted)
+
+    def fits(self, pieces: Sequence[bytes]) -> bool:
+        """Whether this page has the same series in the same places, and no others."""
+        if len(pieces) != len(self._fixed) or hash(tuple(compress(pieces, self._fixed))) != self._hash:
+            return False
+        loose = b"".join(compress(pieces, self._loose))
+        return b"{" not in loose and b"}" not in loose
+
+    def values(self, pieces: Sequence[bytes]) -> Iterator[bytes]:
+        """What follows the labels, on each wanted line of a page that fits."""
+        return compress(pieces, self._wanted)
