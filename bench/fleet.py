@@ -1,99 +1,128 @@
 """A large fleet: GPU pods on the real API server, a replayed list of other pods, and light exporters."""
 
 import asyncio
+import random
 import ssl
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import msgspec
 from aiohttp import web
 
-from bailiff.kube.client import PAGE_SIZE, STRATEGIC, Kube
+from bailiff.kube.client import PAGE_SIZE
 from bailiff.kube.objects import Json, Pod
 from bailiffctl.sandbox import manifests
-from bailiffctl.sandbox.api import path_of, resource_of
 from bailiffctl.sandbox.cluster import EXPORTER_NAMESPACE, Sandbox
 from bailiffctl.sandbox.exporters import DCGM_PORT
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, Tenant, render
 from bailiffctl.sandbox.kubelets import running_status
 from bailiffctl.sandbox.processes import own_address
 from bench.pods import realistic_pod
+from bench.storage import Storage
 
 CARDS, REPLICAS, NAMESPACES = 8, 4, 50
-ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 _UNREAD = {f"DCGM_FI_DEV_UNREAD_FIELD_{n}": 0 for n in range(17)}  # brings a page to 70 KB
 
 
-def page_of(node: SimulatedNode) -> bytes:
-    """With `@` for the energy counters."""
-    rows = [gpu.row(node, 0) for gpu in node.gpus]
-    return render([Row(row.labels, row.values | _UNREAD | {ENERGY: -1}) for row in rows]).replace(b"} -1\n", b"} @\n")
+class Page:
+    """A node's page. Every figure that moves on a real card moves at each scrape, and so does its length."""
+
+    def __init__(self, node: SimulatedNode) -> None:
+        self._node = node
+        rows = self._rows()
+        self._names = list(rows[0].values)
+        blanks = [Row(row.labels, dict.fromkeys(self._names, -1) | _UNREAD) for row in rows]
+        self._template = render(blanks).replace(b"} -1\n", b"} %a\n")  # `render` itself would be too slow
+
+    def scrape(self) -> bytes:
+        rows = self._rows()
+        return self._template % tuple(row.values[name] for name in self._names for row in rows)
+
+    def _rows(self) -> list[Row]:
+        rows = [gpu.row(self._node, time.time()) for gpu in self._node.gpus]
+        for _, values, _ in rows:
+            values["DCGM_FI_DEV_GPU_TEMP"] += random.randint(0, 3)
+            if values["DCGM_FI_DEV_GPU_UTIL"]:
+                share = random.uniform(0.7, 1.05)
+                for name in ("DEV_GPU_UTIL", "DEV_MEM_COPY_UTIL", "DEV_SM_CLOCK"):
+                    values[f"DCGM_FI_{name}"] = int(values[f"DCGM_FI_{name}"] * share)
+                for name in ("GR_ENGINE_ACTIVE", "PIPE_TENSOR_ACTIVE", "DRAM_ACTIVE"):
+                    values[f"DCGM_FI_PROF_{name}"] = round(values[f"DCGM_FI_PROF_{name}"] * share, 6)
+        return rows
 
 
-def with_energy(page: bytes) -> bytes:
-    return page.replace(b"@", b"%d" % (70_000 * time.monotonic()))
+class Fleet:
+    """Full nodes. On each are two Deployments of four pods, one busy and one idle."""
 
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.pages: dict[str, Page] = {}  # by address
+        self.pods: list[Pod] = []  # those with GPUs
+        self._storage = Storage(sandbox)
+        for number in range(NAMESPACES):
+            sandbox.api.create(manifests.plain("Namespace", f"team-{number}"))
 
-async def populate(kube: Kube, first: int, count: int) -> dict[str, bytes]:
-    """Full nodes. On each are two Deployments of four pods, one busy and one idle. Returns the pages by address."""
-    pages: dict[str, bytes] = {}
-    queue = list(range(first, first + count))
-
-    async def create(manifest: Json, owner: Json | None = None, address: str = "") -> Json:
-        if owner:
-            reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "controller": True}
-            manifest["metadata"]["ownerReferences"] = [
-                reference | {key: owner["metadata"][key] for key in ("name", "uid")}
-            ]
-        created = await kube.create(resource_of(manifest).path(manifest["metadata"].get("namespace", "")), manifest)
-        if address:
-            await kube.patch(
-                path_of(created, "status"),
-                {"status": running_status(msgspec.convert(created, Pod), address)},
-                STRATEGIC,
-            )
-        return created
-
-    async def work() -> None:
-        while queue:
-            number = queue.pop()
-            node = SimulatedNode(f"node-{number}", CARDS, address=own_address())
-            await create(node.manifest())
+    def grow_to(self, nodes: int) -> None:
+        for number in range(len(self.pages), nodes):
+            address = next(each for each in iter(own_address, None) if each not in self.pages)
+            node = SimulatedNode(f"node-{number}", CARDS, address=address)
             labels = {"app": "nvidia-dcgm-exporter"}
-            await create(
-                manifests.pod(EXPORTER_NAMESPACE, node.name, {}, labels=labels, nodeName=node.name),
-                address=node.address,
-            )
+            exporter = manifests.pod(EXPORTER_NAMESPACE, node.name, {}, labels=labels, nodeName=node.name)
+            objects = [self._storage.created(node.manifest())]
             for activity in ("busy", "idle"):
-                namespace, name = f"team-{number % NAMESPACES}", f"{activity}-{number}"
-                template = realistic_pod(namespace, name)
-                template["spec"]["nodeName"] = node.name
-                deployment = await create(manifests.workload("Deployment", template))
-                replica_set = manifests.workload("ReplicaSet", template)
-                replica_set["metadata"]["labels"] = {"app": name}
-                replica_set = await create(replica_set, deployment)
-                for index in range(REPLICAS):
-                    pod = template | {"metadata": template["metadata"] | {"name": f"{name}-{index}"}}
-                    await create(pod, replica_set, node.address)
-                    node.assign(Tenant("", namespace, f"{name}-{index}", "main", activity), 1)
-            pages[node.address] = page_of(node)
+                objects += self._deployment(f"team-{number % NAMESPACES}", f"{activity}-{number}", activity, node)
+            self._storage.put([*objects, _running(self._storage.created(exporter), node)])
+            self.pages[address] = Page(node)
 
-    for number in range(NAMESPACES * (first == 0)):
-        await create(manifests.plain("Namespace", f"team-{number}"))
-    await asyncio.gather(*(work() for _ in range(8)))
-    return pages
+    def _deployment(self, namespace: str, name: str, activity: str, node: SimulatedNode) -> list[Json]:
+        template = realistic_pod(namespace, name)
+        template["spec"]["nodeName"] = node.name
+        deployment = self._storage.created(manifests.workload("Deployment", template))
+        replica_set = self._storage.created(manifests.workload("ReplicaSet", template), deployment)
+        replica_set["metadata"]["labels"] = {"app": name}
+        objects = [deployment, replica_set]
+        for index in range(REPLICAS):
+            pod = template | {"metadata": template["metadata"] | {"name": f"{name}-{index}"}}
+            objects.append(_running(self._storage.created(pod, replica_set), node))
+            self.pods.append(msgspec.convert(objects[-1], Pod))
+            node.assign(Tenant("", namespace, f"{name}-{index}", "main", activity), 1)
+        return objects
 
 
-async def serve_pages(pages: dict[str, bytes]) -> asyncio.Server:
+def _running(pod: Json, node: SimulatedNode) -> Json:
+    return pod | {"status": running_status(msgspec.convert(pod, Pod), node.address)}
+
+
+@asynccontextmanager
+async def serve_pages(pages: dict[str, Page]) -> AsyncIterator[None]:
+    """Like dcgm-exporter, it collects between the scrapes. No page is served twice."""
+    collected: dict[str, bytes] = {}
+    asked_at = 0.0
+
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        nonlocal asked_at
         if await reader.read(4096):
-            page = with_energy(pages[writer.get_extra_info("sockname")[0]])
+            address, asked_at = writer.get_extra_info("sockname")[0], time.monotonic()
+            page = collected.pop(address, None) or pages[address].scrape()
             writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page))
         writer.close()
 
-    return await asyncio.start_server(answer, list(pages), DCGM_PORT)
+    async def collect() -> None:
+        while True:
+            await asyncio.sleep(0.1)
+            for address in pages.keys() - collected.keys():
+                if time.monotonic() - asked_at > 0.3:
+                    collected[address] = pages[address].scrape()
+                    await asyncio.sleep(0)
+
+    async with await asyncio.start_server(answer, list(pages), DCGM_PORT):
+        collecting = asyncio.create_task(collect())
+        try:
+            yield
+        finally:
+            collecting.cancel()
 
 
 class Replayer:
@@ -111,7 +140,8 @@ class Replayer:
         self._other = msgspec.json.encode(pod | {"metadata": realistic_pod("default", "other-@")["metadata"]})
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        self.calls["watch" if "watch" in request.query else "lease" if "/leases" in request.path else "other"] += 1
+        subject = next((name for name in ("leases", "metrics.k8s.io") if f"/{name}" in request.path), "other")
+        self.calls["watch" if "watch" in request.query else subject] += 1
         query = dict(request.query)
         if request.path == "/api/v1/pods" and "watch" not in query and (token := query.get("continue", "@0"))[0] == "@":
             if (done := int(token[1:])) < self.others:

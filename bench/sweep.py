@@ -1,24 +1,25 @@
 """The reaper's CPU, memory and API calls on 1,000 and on 10,000 GPU pods."""
 
 import asyncio
+import random
 import re
 import resource
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from bailiff.kube.client import Kube
 from bailiff.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.cluster import Sandbox
+from bailiffctl.sandbox.cpu import SimulatedCpu
 from bailiffctl.sandbox.processes import free_port
 from bailiffctl.sandbox.services import Service
-from bench.fleet import CARDS, Replayer, populate, serve_pages, with_energy
+from bench.fleet import CARDS, Fleet, Page, Replayer, serve_pages
 from bench.report import report
 from certs.issue import KeyPair
 from certs.serving import server_context
@@ -28,8 +29,9 @@ SMALL, LARGE, OTHERS_PER_NODE = 125, 1250, 112  # nodes; 140,000 other pods on t
 # nodes are skipped, their deadlines slip, and the sweeps are no longer quiet.
 POLICY = """
 idle: {mode: enforce, timeout: 24h, startupGrace: 0s}
-telemetry: {interval: 4s, collectInterval: 30s, maxGap: 40s}
+telemetry: {interval: 4s, collectInterval: 15s, maxGap: 20s}
 """
+_BASELINE_PAGES = 10  # after each sweep, so that both meet the same noise; parsing all would take half a minute
 
 
 class Figures(NamedTuple):
@@ -37,6 +39,8 @@ class Figures(NamedTuple):
     calls: float
     memory: list[float]  # MB, after each sweep
     peak: float
+    baseline: float  # seconds for prometheus_client to parse a page of each node
+    cpu_calls: float  # to the metrics API
 
 
 async def run(sweeps: int) -> None:
@@ -46,30 +50,31 @@ async def run(sweeps: int) -> None:
         for configuration in sandbox.api.list(MUTATING_WEBHOOKS) + sandbox.api.list(VALIDATING_WEBHOOKS):
             sandbox.api.delete(configuration)
         sandbox.api.put(manifests.policy(POLICY))
-        async with Kube(str(sandbox.plane.kubeconfig)) as kube:
-            pages = await populate(kube, 0, SMALL)
-            small = await _measure(sandbox, pages, 20)
-            pages |= await populate(kube, SMALL, LARGE - SMALL)
-            large = await _measure(sandbox, pages, sweeps)
+        fleet = Fleet(sandbox)
+        cpu = SimulatedCpu(lambda: fleet.pods)
+        await cpu.start()
+        await asyncio.to_thread(sandbox.add_metrics_api, cpu)
+        await asyncio.to_thread(fleet.grow_to, SMALL)
+        small = await _measure(sandbox, fleet.pages, 10)
+        await asyncio.to_thread(fleet.grow_to, LARGE)
+        large = await _measure(sandbox, fleet.pages, sweeps)
+        await cpu.stop()
 
-    started = time.process_time()
-    for page in pages.values():
-        list(text_string_to_metric_families(with_energy(page).decode()))
-    baseline = time.process_time() - started
-    size = median(map(len, pages.values())) / 1000
-    figures = (
-        f"{large.cpu:.2f} s of CPU, parsing {size:.0f} KB pages {baseline:.1f} s, ratio {baseline / large.cpu:.1f}"
-    )
-    report("one sweep of 10,000 GPU pods", figures, "at most 3 s, and 8 times less", large.cpu <= min(3, baseline / 8))
+    size, ratio = len(next(iter(fleet.pages.values())).scrape()) / 1000, large.baseline / large.cpu
+    figures = f"{large.cpu:.2f} s of CPU, parsing {size:.0f} KB pages {large.baseline:.1f} s, ratio {ratio:.1f}"
+    report("one sweep of 10,000 GPU pods", figures, "20 times less; the goal is 30", ratio >= 20)
     tenth = max(1, sweeps // 10)
     first, last = median(large.memory[:tenth]), median(large.memory[-tenth:])
     figures = (
         f"{first:.0f} MB in the first tenth of {sweeps} sweeps, {last:.0f} MB in the last, peak {large.peak:.0f} MB"
     )
     report(
-        "reaper memory among 150,000 pods", figures, "under 300 MB, and flat", large.peak < 300 and last < 1.05 * first
+        "reaper memory among 150,000 pods", figures, "under 200 MB, and flat", large.peak < 200 and last < 1.05 * first
     )
-    figures = f"{small.calls:.1f} with 1,000 GPU pods, {large.calls:.1f} with 10,000, Lease and watch renewals aside"
+    figures = (
+        f"{small.calls:.1f} with 1,000 GPU pods, {large.calls:.1f} with 10,000, Lease and watch renewals aside; "
+        f"and {small.cpu_calls:.0f} and {large.cpu_calls:.0f} to the metrics API"
+    )
     report("API calls in a quiet sweep", figures, "a constant", large.calls < small.calls + 1)
     growth = large.cpu / small.cpu
     report(
@@ -80,8 +85,8 @@ async def run(sweeps: int) -> None:
     )
 
 
-async def _measure(sandbox: Sandbox, pages: dict[str, bytes], sweeps: int) -> Figures:
-    async with await serve_pages(pages), aiohttp.ClientSession() as session:
+async def _measure(sandbox: Sandbox, pages: dict[str, Page], sweeps: int) -> Figures:
+    async with serve_pages(pages), aiohttp.ClientSession() as session:
         replayer, port, folder = Replayer(sandbox, session), free_port(), sandbox.folder
         replayer.others = len(pages) * OTHERS_PER_NODE
         runner = web.ServerRunner(
@@ -94,36 +99,46 @@ async def _measure(sandbox: Sandbox, pages: dict[str, bytes], sweeps: int) -> Fi
         await asyncio.to_thread(reaper.wait_until_ready)
         await _settle(reaper, replayer, len(pages) * CARDS)
 
-        done, cpu, calls = (
-            await _next_sweep(reaper),
-            await _metric(reaper, "process_cpu_seconds_total"),
-            replayer.calls["other"],
-        )
-        memory: list[float] = []
-        while len(memory) < sweeps:
+        done = latest = await _next_sweep(reaper)
+        cpu, before = await _metric(reaper, "process_cpu_seconds_total"), replayer.calls.copy()
+        memory, parsing = [], []
+        while latest < done + sweeps:
+            parsing += [_baseline(page) for page in random.sample(list(pages.values()), _BASELINE_PAGES)]
             latest = await _next_sweep(reaper)
             memory.append(await _metric(reaper, "process_resident_memory_bytes") / 1e6)
-        cpu, calls = await _metric(reaper, "process_cpu_seconds_total") - cpu, replayer.calls["other"] - calls
+        cpu, calls = await _metric(reaper, "process_cpu_seconds_total") - cpu, replayer.calls - before
+        if not await _judged_rightly(reaper, len(pages) * CARDS) or calls["metrics.k8s.io"] < 2 * sweeps:
+            raise RuntimeError("the reaper has lost sight of some pods, or did not read their CPU use")
         peak = int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{reaper.popen.pid}/status").read_text())[0]) * 1024 / 1e6
         if replayer.replayed < replayer.others:
             raise RuntimeError("the reaper did not list the other pods")
         await asyncio.to_thread(reaper.stop)
         await runner.cleanup()
-    return Figures(cpu / (latest - done), calls / (latest - done), memory, peak)
+    count, baseline = latest - done, fmean(parsing) * len(pages)
+    return Figures(cpu / count, calls["other"] / count, memory, peak, baseline, calls["metrics.k8s.io"] / count)
+
+
+def _baseline(page: Page) -> float:
+    text, started = page.scrape().decode(), time.thread_time()
+    list(text_string_to_metric_families(text))
+    return time.thread_time() - started
 
 
 async def _settle(reaper: Service, replayer: Replayer, pods: int) -> None:
     """Until every pod is judged rightly, and every idle one has its condition."""
-    written, give_up = replayer.calls["other"], time.monotonic() + 900
-    await asyncio.sleep(45)  # conditions are written once idleness has lasted maxGap
+    written, give_up = replayer.calls["other"], time.monotonic() + 600
     while time.monotonic() < give_up:
         before = replayer.calls["other"]
         await _next_sweep(reaper)
         await _next_sweep(reaper)
-        judged = [await _metric(reaper, "gpu_bailiff_gpus", state=state) for state in ("busy", "idle")]
-        if judged == [pods / 2] * 2 and replayer.calls["other"] - before < 10 and before - written > pods / 2.5:
+        quiet = replayer.calls["other"] - before < 20 and before - written > pods / 2.5
+        if quiet and await _judged_rightly(reaper, pods):
             return
-    raise RuntimeError(f"the reaper did not settle: {judged} busy and idle")
+    raise RuntimeError("the reaper did not settle")
+
+
+async def _judged_rightly(reaper: Service, pods: int) -> bool:
+    return [await _metric(reaper, "gpu_bailiff_gpus", state=state) for state in ("busy", "idle")] == [pods / 2] * 2
 
 
 async def _metric(reaper: Service, name: str, **labels: str) -> float:

@@ -73,11 +73,11 @@ class SimulatedCpu:
             return web.Response(status=404)
         namespace = request.path.removeprefix(_ROOT).removesuffix("/pods").removeprefix("/namespaces/")
         at = time.time() - DAY * (self.scenario == "stale")
-        items = [_item(pod, cores, at) for pod, cores in self._running() if namespace in ("", pod.metadata.namespace)]
+        items = [_item(pod, cores, at) for pod, cores in self._running(namespace)]
         return _json({"kind": "PodMetricsList", "apiVersion": f"{_GROUP}/v1beta1", "metadata": {}, "items": items})
 
-    def _running(self) -> Iterator[tuple[Pod, float]]:
-        for pod in list(self._pods()):
+    def _running(self, namespace: str = "") -> Iterator[tuple[Pod, float]]:
+        for pod in [pod for pod in self._pods() if namespace in ("", pod.metadata.namespace)]:
             if pod.status.phase == "Running" and (cores := pod.metadata.annotations.get(CPU, _AT_REST)) != "unseen":
                 yield pod, float(cores)
 
