@@ -1,8 +1,11 @@
 """Holders: the bound, unfinished pods that have GPUs."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from functools import lru_cache
+from sys import intern
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from bailiff import names
@@ -11,8 +14,10 @@ from bailiff.gpus.claims import Objects, allocated_devices
 from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
-from bailiff.kube.objects import Container, Pod, Resources
+from bailiff.kube.objects import Container, OwnerReference, Pod, Resources
 from bailiff.policy.model import Requests
+
+T = TypeVar("T")
 
 MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
@@ -64,7 +69,14 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
         foreign = f"{s.STACKS[vendor].driver} device"
     if len(vendors) > 1:
         foreign = foreign or "GPUs of several vendors"
+    demand, vendors = _alike(demand, vendors)
     return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign, vendors)
+
+
+@lru_cache(maxsize=256)
+def _alike(demand: Demand, vendors: frozenset[Stack]) -> tuple[Demand, frozenset[Stack]]:
+    """Cached, so that holders that ask for the same keep one copy between them."""
+    return demand, vendors
 
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:
@@ -121,7 +133,7 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     }
     spec = replace(
         pod.spec,
-        containers=tuple(map(container, pod.spec.containers)),
+        containers=_one_copy(tuple(map(container, pod.spec.containers)), tuple[Container, ...]),
         init_containers=tuple(map(container, pod.spec.init_containers)),
     )
     if spec.node_name:
@@ -129,5 +141,22 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     conditions = tuple(
         c for c in pod.status.conditions if c.type == names.IDLE_CONDITION or c.reason == "Unschedulable"
     )
-    metadata = replace(pod.metadata, annotations=annotations)
+    metadata = replace(
+        pod.metadata,
+        namespace=intern(pod.metadata.namespace),
+        labels=_one_copy(pod.metadata.labels, dict[str, str]),
+        annotations=_one_copy(annotations, dict[str, str]),
+        owner_references=_one_copy(pod.metadata.owner_references, tuple[OwnerReference, ...]),
+    )
     return Pod(metadata, spec, replace(pod.status, conditions=conditions))
+
+
+def _one_copy(value: T, kind: type[T]) -> T:
+    """An equal value, which a workload's replicas share. Nothing may change it."""
+    shared: T = _decoded(msgspec.json.encode(value), kind)  # type: ignore[arg-type]
+    return shared
+
+
+@lru_cache(maxsize=4096)
+def _decoded(text: bytes, kind: Any) -> Any:
+    return msgspec.json.decode(text, type=kind)

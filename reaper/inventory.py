@@ -16,11 +16,11 @@ from bailiff.kube.watch import Cache, named
 from bailiff.policy.live import LivePolicy
 from bailiff.policy.model import Policy
 from reaper.holders import NO_GPUS, Holder, holder_of, slim_pod
-from reaper.owners.chain import pod_link
+from reaper.owners.chain import Link, pod_link
 from reaper.owners.kinds import known_kinds
 from reaper.owners.lookup import CachedOwners
-from reaper.telemetry.targets import Target, endpoints, find_targets, may_be_exporter
-from reaper.workloads import Workload, group
+from reaper.telemetry.targets import Target, endpoints, find_targets, serves
+from reaper.workloads import Grouper, Workload
 
 
 class Inventory:
@@ -41,7 +41,10 @@ class Inventory:
         )
         self._owners = CachedOwners(kube)
         self._sieve = self._derived_under = self.policy.current
+        self._endpoints = endpoints(self._sieve.telemetry)
         self._holders: dict[str, Holder] = {}
+        self._links: dict[str, Link] = {}  # by pod UID
+        self._grouper = Grouper()
         self.nodes: dict[str, tuple[Node, GpuNode]] = {}
 
     async def run(self) -> None:
@@ -78,11 +81,14 @@ class Inventory:
             for (_, name), node in self._nodes.items.items()
         }
         holders = self.holders(self.pods.items.values(), policy)
-        self._holders = {holder.uid: holder for holder in holders}
-        chains = await self._owners.chains(
-            [pod_link(holder.pod.metadata) for holder in holders], known_kinds(policy.owners)
-        )
-        return group(zip(holders, chains, strict=True), policy, self.namespaces.items, self.nodes, time.time())
+        before, self._holders, links, self._links = self._holders, {}, self._links, {}
+        for holder in holders:
+            uid = holder.pod.metadata.uid
+            self._holders[uid] = holder
+            self._links[uid] = links[uid] if before.get(uid) is holder else pod_link(holder.pod.metadata)
+        chains = await self._owners.chains(list(self._links.values()), known_kinds(policy.owners))
+        held = zip(self._holders.values(), chains, strict=True)
+        return self._grouper.group(held, policy, self.namespaces.items, self.nodes, time.time())
 
     def holders(self, pods: Iterable[Pod], policy: Policy) -> list[Holder]:
         found = []
@@ -97,13 +103,16 @@ class Inventory:
 
     def _follow_policy(self) -> None:
         old, self._sieve = self._sieve, self.policy.current
+        self._endpoints = endpoints(self._sieve.telemetry)
         if _pods_wanted(old) != _pods_wanted(self._sieve):
             self.pods.relist()
 
     def _keep_pod(self, pod: Pod) -> Pod | None:
         policy = self._sieve
         wanted = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
-        return slim_pod(pod, policy.group_by) if wanted or may_be_exporter(pod, policy.telemetry) else None
+        if wanted or any(serves(pod, endpoint) for endpoint in self._endpoints.values()):
+            return slim_pod(pod, policy.group_by)
+        return None
 
 
 def _pods_wanted(policy: Policy) -> object:

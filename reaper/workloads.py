@@ -1,7 +1,10 @@
 """Groups holders into workloads, and works out the terms that the policy gives each."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from bailiff import names
@@ -9,7 +12,7 @@ from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import STACKS
 from bailiff.kube.objects import Meta, Node, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
-from bailiff.policy.calendar import wall_clock
+from bailiff.policy.calendar import parse_window, wall_clock
 from bailiff.policy.model import UNKNOWN, Idle, Policy, Situation, Subject
 from bailiff.times import parse_instant
 from reaper.holders import Holder
@@ -32,9 +35,7 @@ class Member(NamedTuple):
     profile: str = names.FROM_DEFAULT
 
 
-class Workload(NamedTuple):
-    """Where its members' profiles differ, the most careful setting holds for all."""
-
+class _WorkloadFields(NamedTuple):
     top: Link  # of a group, its oldest pod
     members: tuple[Member, ...]
     method: Method | Obstacle
@@ -44,11 +45,18 @@ class Workload(NamedTuple):
     server: Server | None = None  # of a JupyterHub that the policy names
     observed_because: str = ""  # why it is not enforced, though its mode says so
 
+
+class Workload(_WorkloadFields):
+    """Where its members' profiles differ, the most careful setting holds for all.
+
+    An unchanged workload lasts from sweep to sweep, so what each sweep asks of it is worked out once.
+    """
+
     @property
     def meta(self) -> Meta:
         return self.top.item.metadata
 
-    @property
+    @cached_property
     def uid(self) -> str:
         return self.group.uid if self.group else self.top.item.metadata.uid
 
@@ -60,19 +68,19 @@ class Workload(NamedTuple):
     def cards(self) -> float:
         return sum(member.holder.demand.cards for member in self.members)
 
-    @property
+    @cached_property
     def timeout(self) -> TimeoutInForce:
         return max(member.timeout for member in self.members)
 
-    @property
+    @cached_property
     def hard_timeout(self) -> float:
         return max(max(m.idle.hard_timeout or m.idle.max_timeout, m.timeout.seconds) for m in self.members)
 
-    @property
+    @cached_property
     def cpu_cores(self) -> float | None:
         return min((m.idle.cpu_cores for m in self.members if m.idle.cpu_cores is not None), default=None)
 
-    @property
+    @cached_property
     def only_if_contended(self) -> bool:
         return any(member.idle.reclaim_when == "contended" for member in self.members)
 
@@ -85,7 +93,7 @@ class Workload(NamedTuple):
     def requires_notice(self) -> bool:
         return self.enforced and any(member.idle.require_notice for member in self.members)
 
-    @property
+    @cached_property
     def release_asked_at(self) -> float:
         """When somebody last said "free it now", or 0."""
         metas = [self.meta, *(member.chain[0].item.metadata for member in self.members)]
@@ -98,12 +106,16 @@ class Workload(NamedTuple):
     def respects_budgets(self) -> bool:
         return any(member.idle.disruption_budgets == "respect" for member in self.members)
 
-    @property
+    @cached_property
     def terminating(self) -> bool:
         return all(member.holder.pod.metadata.deletion_timestamp for member in self.members)
 
     def keep_untils(self) -> dict[str, str]:
         """By the UID of the object that carries each."""
+        return self._keep_untils.copy()
+
+    @cached_property
+    def _keep_untils(self) -> dict[str, str]:
         metas = (
             link.item.metadata for member in self.members for link in (member.chain[0], self.top, member.chain[-1])
         )
@@ -118,21 +130,73 @@ def group(
     now: float | None = None,
 ) -> list[Workload]:
     """Without `nodes` no profile matches by node label, and without `now` none by the calendar."""
-    held, clock = list(held), None if now is None else wall_clock(now, policy.time_zone)
-    # Volcano gives each pod that it schedules a group, but a Hub's server must go alone, through its Hub.
-    bare = (chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD)
-    groups = groups_of((pod for pod in bare if not server_of(pod, policy.jupyterhub)), policy.group_by)
-    by_top: dict[tuple[str, str, Group | None], list[Member]] = {}
-    for holder, chain in held:
-        top = workload_of(chain).item.metadata
-        namespace, node = namespaces.get(("", top.namespace)), nodes.get(holder.pod.spec.node_name) if nodes else None
-        situation = Situation(clock, holder.demand.cards, holder.node.models, node[0].metadata.labels if node else {})
-        profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}, situation))
-        timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile, policy)
-        joined = groups.get(top.uid)
-        key = (top.namespace, "" if joined else top.uid, joined)
-        by_top.setdefault(key, []).append(Member(holder, chain, profile.idle, timeout, profile.name))
-    return [_workload(members, joined, policy) for (_, _, joined), members in by_top.items()]
+    return Grouper().group(held, policy, namespaces, nodes, now)
+
+
+class _Placed(NamedTuple):
+    """A member, and what its terms were worked out from beside the policy and the calendar."""
+
+    member: Member
+    top: Meta
+    namespace: Object | None
+    node: tuple[Node, GpuNode] | None
+
+
+class Grouper:
+    """For sweep after sweep: it works out again only the members and workloads that something has changed for."""
+
+    def __init__(self) -> None:
+        self._under: tuple[Policy, list[bool]] | None = None
+        self._placed: dict[str, _Placed] = {}  # by pod UID
+        self._workloads: dict[tuple[str, str | Group], tuple[list[Member], Workload]] = {}
+
+    def group(
+        self,
+        held: Iterable[tuple[Holder, Chain]],
+        policy: Policy,
+        namespaces: Mapping[tuple[str, str], Object],
+        nodes: Mapping[str, tuple[Node, GpuNode]] | None = None,
+        now: float | None = None,
+    ) -> list[Workload]:
+        held, clock = list(held), None if now is None else wall_clock(now, policy.time_zone)
+        windows = [parse_window(text) for profile in policy.profiles for text in profile.match.during]
+        if (under := (policy, [window.holds(clock) for window in windows] if clock else [])) != self._under:
+            self._under, self._placed, self._workloads = under, {}, {}
+        # Volcano gives each pod that it schedules a group, but a Hub's server must go alone, through its Hub.
+        bare = [chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD]
+        groups = groups_of((pod for pod in bare if not server_of(pod, policy.jupyterhub)), policy.group_by)
+        by_top: dict[tuple[str, str | Group], list[Member]] = defaultdict(list)
+        before, self._placed = self._placed, {}
+        for holder, chain in held:
+            meta = holder.pod.metadata
+            namespace = namespaces.get(("", meta.namespace))
+            node = nodes.get(holder.pod.spec.node_name) if nodes else None
+            placed = before.get(meta.uid)
+            if not placed or (placed.member[:2], placed.namespace, placed.node) != ((holder, chain), namespace, node):
+                placed = _place(holder, chain, namespace, node, policy, clock)
+            self._placed[meta.uid], top = placed, placed.top
+            by_top[top.namespace, groups.get(top.uid, top.uid)].append(placed.member)
+        known, self._workloads = self._workloads, {}
+        for key, members in by_top.items():
+            if not (entry := known.get(key)) or entry[0] != members:
+                entry = members, _workload(members.copy(), key[1] if isinstance(key[1], Group) else None, policy)
+            self._workloads[key] = entry
+        return [workload for _, workload in self._workloads.values()]
+
+
+def _place(
+    holder: Holder,
+    chain: Chain,
+    namespace: Object | None,
+    node: tuple[Node, GpuNode] | None,
+    policy: Policy,
+    clock: datetime | None,
+) -> _Placed:
+    situation = Situation(clock, holder.demand.cards, holder.node.models, node[0].metadata.labels if node else {})
+    profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}, situation))
+    timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile, policy)
+    member = Member(holder, chain, profile.idle, timeout, profile.name)
+    return _Placed(member, workload_of(chain).item.metadata, namespace, node)
 
 
 def subject_of(chain: Chain, namespace_labels: Mapping[str, str], situation: Situation = UNKNOWN) -> Subject:

@@ -37,9 +37,9 @@ def asks(amounts: Amounts, requests: Requests, card: Card) -> list[Ask]:
     found, taken = [], set()
     present = {s.stack_of(name, requests.extra_resources) for name in amounts}
     for stack, shares in _SHARING:
-        if stack in present or (requests.sharing == stack and shares.count in amounts):
+        if stack in present or (requests.sharing == stack and shares.number in amounts):
             found.append(_share(stack, shares, amounts, requests, card))
-            taken.add(shares.count)
+            taken.add(shares.number)
     for name, amount in amounts.items():
         whole = s.stack_of(name, requests.extra_resources)
         if whole and whole in s.WHOLE_DEVICE_STACKS and name not in taken:
@@ -56,9 +56,8 @@ def _share(stack: Stack, shares: s.Shares, amounts: Amounts, requests: Requests,
         return Ask(stack, cores / 100, -(-cores // 100), mib if cores < 100 else None, shared=cores < 100)
     if mib and percentage:
         mib, percentage = (None, percentage) if shares.percentage_wins else (mib, 0)
-    return _part(
-        stack, int(amounts.get(shares.count, 1)), mib, percentage / 100, amounts.get(shares.cores, 0) / 100, card
-    )
+    devices = int(amounts.get(shares.number, 1))
+    return _part(stack, devices, mib, percentage / 100, amounts.get(shares.cores, 0) / 100, card)
 
 
 def unit_cards(resource: str, card: Card) -> float:

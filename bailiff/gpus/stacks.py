@@ -64,7 +64,7 @@ class Partitions(NamedTuple):
 class Shares(NamedTuple):
     """The resources that ask for a share of a card."""
 
-    count: str = ""  # of cards; one if it is not asked for
+    number: str = ""  # of cards; one if it is not asked for
     memory: str = ""
     percentage: str = ""  # of the memory
     cores: str = ""  # in hundredths of a card
@@ -138,7 +138,7 @@ STACKS = {
 RESOURCES = {
     name: stack
     for stack, row in STACKS.items()
-    for name in (row.shares.count, row.shares.cores, row.shares.memory, row.shares.percentage)
+    for name in (row.shares.number, row.shares.cores, row.shares.memory, row.shares.percentage)
     if name
 } | {name: stack for stack, row in STACKS.items() for name in row.whole}
 MEMORY_BY_STACK: dict[str, str] = {stack: row.shares.memory for stack, row in STACKS.items() if row.shares.memory}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from bailiffctl.sandbox import amd
 from bailiffctl.sandbox.gpus import SimulatedNode, render
 from bailiffctl.sandbox.scenarios import dcgm_page
 
@@ -40,8 +39,6 @@ class Exporter:
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, self.node.address, port, ssl_context=self._tls).start()
-        if self.node.vendor == "amd":
-            await web.TCPSite(self._runner, self.node.address, amd.PORT).start()
         if self.node.monitor:
             await web.TCPSite(self._runner, self.node.address, MONITORS[self.node.monitor].port).start()
 

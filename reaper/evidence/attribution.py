@@ -11,6 +11,9 @@ from reaper.reasons import Reason
 
 _OWN_METRICS = frozenset(stack for stack, row in STACKS.items() if row.monitor)
 _ONE_ROW_A_CONTAINER = frozenset(stack for stack, row in STACKS.items() if row.monitor == "container")
+# Used for every GPU in every sweep, where looking up an enum's member is slow.
+_IDLE, _BUSY = Reason.IDLE, Reason.BUSY
+
 
 # For each share or MIG instance whose card is seen: the cards whose power could be its work, as no neighbour is busy.
 Witnesses = Mapping[str, Sequence[Device]]
@@ -34,7 +37,10 @@ class Sight(NamedTuple):
 def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> Sight:
     demand, where = holder.demand, holder.pod.spec.node_name
     labelled = _labelled_with(holder, node)
-    own = own_before.union(device.reading.device for device in labelled)
+    own = own_before
+    for device in labelled:
+        if device.reading.device not in own:
+            own |= {device.reading.device}
     # A label can go missing or move to another sharer, but work on a device that was once this holder's still counts.
     watched = labelled if len(own) == len(labelled) else [d for d in node.devices if d.reading.device in own]
     shares = [device for device in watched if not device.reading.card]
@@ -45,11 +51,11 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
         return _whole_node(holder, node, holder.mislabelled, watched)._replace(own=own)
     if shares and demand.stacks <= _OWN_METRICS:
         needed = holder.gpu_containers if demand.stacks & _ONE_ROW_A_CONTAINER else demand.devices
-        return _together(shares, node, needed, where, shared=False)._replace(own=own)
+        return _together(shares, node, needed, where, shared=False, own=own)
     if len(watched) - len(shares) >= max(1, demand.devices):
-        sight = _together(watched, node, demand.devices, where, shared=demand.shared)
-        if sight.reason is not Reason.IDLE or len(labelled) == len(watched):
-            return sight._replace(own=own)
+        sight = _together(watched, node, demand.devices, where, shared=demand.shared, own=own)
+        if sight.reason is not _IDLE or len(labelled) == len(watched):
+            return sight
         # The label is gone for now. Others' work on the node is then a gap in the evidence, not work of this holder.
         wider = _whole_node(holder, node, "the exporter no longer names this pod", watched)
         return wider._replace(own=own, devices=watched)
@@ -59,33 +65,45 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
 def _labelled_with(holder: Holder, node: NodeEvidence) -> list[Device]:
     """In plain loops, as this runs for every pair of a holder and a device of its node."""
     meta, claimed, found = holder.pod.metadata, holder.claimed, []
+    name = meta.name
     for device in node.devices:
         reading = device.reading
         named = reading.claimed_as in claimed
         for pod in reading.pods + reading.other_pods:
-            if pod.name == meta.name and pod.namespace == meta.namespace and pod.uid in ("", meta.uid):
+            if pod.name == name and pod.namespace == meta.namespace and pod.uid in ("", meta.uid):
                 named = True
         if named and reading.device in node.current and reading.vendor in holder.vendors:
             found.append(device)
     return found
 
 
-def _together(devices: Sequence[Device], node: NodeEvidence, needed: int, where: str, *, shared: bool) -> Sight:
-    current = [device for device in devices if device.reading.device in node.current]
-    for device in current:
-        if device.reason is Reason.BUSY:
+def _together(
+    devices: Sequence[Device],
+    node: NodeEvidence,
+    needed: int,
+    where: str,
+    *,
+    shared: bool,
+    own: frozenset[str] = frozenset(),
+) -> Sight:
+    current, through, doubtful = 0, math.inf, None
+    for device in devices:
+        if device.reading.device not in node.current:
+            continue
+        if device.reason is _BUSY:
             if shared:
-                return Sight(
-                    Reason.SHARED_DEVICE, "it shares a busy GPU, and whose work that is cannot be told", devices
-                )
-            return Sight(Reason.BUSY, device.detail, devices)
-    if len(current) < max(needed, len(devices), 1):
-        cause = node.fault or f"only {len(current)} of {max(needed, len(devices), 1)} devices have readings"
-        return Sight(Reason.NO_TELEMETRY, f"on node {where}, {cause}", devices)
-    for device in current:
-        if device.reason is not Reason.IDLE:
-            return Sight(device.reason, f"{device.reading.device}: {device.detail}", devices)
-    return Sight(Reason.IDLE, "", devices, min(device.idle_at for device in devices))
+                detail = "it shares a busy GPU, and whose work that is cannot be told"
+                return Sight(Reason.SHARED_DEVICE, detail, devices, own=own)
+            return Sight(_BUSY, device.detail, devices, own=own)
+        if device.reason is not _IDLE:
+            doubtful = doubtful or device
+        current, through = current + 1, device.idle_at if device.idle_at < through else through
+    if current < (needed := max(needed, len(devices), 1)):
+        cause = node.fault or f"only {current} of {needed} devices have readings"
+        return Sight(Reason.NO_TELEMETRY, f"on node {where}, {cause}", devices, own=own)
+    if doubtful:
+        return Sight(doubtful.reason, f"{doubtful.reading.device}: {doubtful.detail}", devices, own=own)
+    return Sight(_IDLE, "", devices, through, own)
 
 
 def _whole_node(holder: Holder, node: NodeEvidence, why: str, watched: Sequence[Device]) -> Sight:
@@ -97,8 +115,8 @@ def _whole_node(holder: Holder, node: NodeEvidence, why: str, watched: Sequence[
     needed = max(len(gpus) + max(0, missing_cards), instances)
     devices = gpus + [device for device in watched if not device.reading.card]
     sight = _together(devices, node, needed + len(devices) - len(gpus), holder.pod.spec.node_name, shared=False)
-    if sight.reason is Reason.BUSY:
+    if sight.reason is _BUSY:
         return Sight(Reason.UNATTRIBUTED, f"{why}, and a GPU of its node is busy", devices)
-    if sight.reason is Reason.IDLE and not holder.node.capacity:
+    if sight.reason is _IDLE and not holder.node.capacity:
         return Sight(Reason.UNATTRIBUTED, f"{why}, and the node does not say how many GPUs it has", devices)
     return sight

@@ -1,10 +1,10 @@
 """One holder's idle clock."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bailiff.policy.model import Telemetry
 from reaper.evidence.attribution import Sight, Witnesses
@@ -15,7 +15,11 @@ from reaper.telemetry.readings import Signal
 
 _HANG_INTERVALS = 20
 _WARM_UP = 1 / 3  # of the startup grace: loading a model can keep a GPU fully busy for a while
+_MEASURED = (Reason.BUSY, Reason.IDLE, Reason.SHARED_DEVICE)
+_DISTRUSTED = (Reason.CONTRADICTION, Reason.SIGNAL_LOST)
 _CARD = "card"  # in `Distrust.lost`: the readings of the card that contradicted a share
+# Used for every GPU in every sweep, where looking up an enum's member is slow.
+_IDLE, _BUSY = Reason.IDLE, Reason.BUSY
 
 
 class Distrust(NamedTuple):
@@ -61,33 +65,34 @@ def tick(
     now: float,
     witnesses: Witnesses | None = None,
 ) -> Clock:
-    clock = copy(old) if old else Clock(state_since=now)
+    clock = replace(old) if old else Clock(state_since=now)
     previous, devices = clock.reason, sight.devices
     clock.reason, clock.detail, clock.own = sight.reason, sight.detail, sight.own
-    if sight.reason is Reason.CONTRADICTION or sight.reason is Reason.SIGNAL_LOST:
+    if sight.reason in _DISTRUSTED:
         clock.distrust = _distrust_from(sight, forget_after, now)
-    elif clock.distrust and sight.reason is Reason.IDLE:
+    elif clock.distrust and sight.reason is _IDLE:
         clock.distrust = _remaining(clock.distrust, devices, witnesses or {}, settings, now)
         if clock.distrust and (objection := _objection(clock.distrust, devices, witnesses or {}, settings)):
             clock.reason, clock.detail = objection
     busy_at = disturbed_at = doubted_at = LONG_AGO
-    for device in devices:
-        busy_at = max(busy_at, device.busy_at)
-        disturbed_at = max(disturbed_at, device.disturbed_at)
-        doubted_at = max(doubted_at, device.doubted_at)
+    load, hung_since = 0.0, now
+    for device in devices:  # without `max`, as this runs for every GPU in every sweep
+        busy_at = device.busy_at if device.busy_at > busy_at else busy_at
+        disturbed_at = device.disturbed_at if device.disturbed_at > disturbed_at else disturbed_at
+        doubted_at = device.doubted_at if device.doubted_at > doubted_at else doubted_at
+        load += activity(device.reading)
+        if device.hung_since:
+            hung_since = min(hung_since, device.hung_since)
     # Work on a device before this holder was first seen may have been someone else's.
-    worked = sight.reason is Reason.BUSY or (old is not None and busy_at > max(clock.busy_at, holder.started or now))
+    worked = sight.reason is _BUSY or (old is not None and busy_at > max(clock.busy_at, holder.started or now))
     if not worked:
         clock.duty *= 0.8
     else:
         clock.busy_at = busy_at
         if not _is_starting_up(holder, devices, grace, settings, now):
             clock.duty = clock.duty_when_busy = 0.8 * clock.duty + 0.2 if old else 1
-    known = clock.reason in (Reason.BUSY, Reason.IDLE, Reason.SHARED_DEVICE)
-    clock.utilization = round(100 * sum(activity(d.reading) for d in devices) / len(devices)) if known else None
-    clock.hung = clock.reason is Reason.BUSY and any(
-        now - (device.hung_since or now) > _HANG_INTERVALS * settings.interval for device in devices
-    )
+    clock.utilization = round(100 * load / len(devices)) if clock.reason in _MEASURED else None
+    clock.hung = clock.reason is _BUSY and now - hung_since > _HANG_INTERVALS * settings.interval
 
     _follow_starts(clock, holder)
     if clock.grace_from is None or now < clock.grace_from + grace:
@@ -101,7 +106,7 @@ def tick(
             and now - created.timestamp() > max(grace, settings.max_gap)
         ):
             clock.reason, clock.detail = Reason.NEVER_STARTED, "it holds GPUs but its containers have not started"
-        elif clock.reason is not Reason.BUSY:
+        elif clock.reason is not _BUSY:
             clock.reason = Reason.STARTING
             clock.detail = (
                 "its startup grace is not over" if clock.grace_from else "its main containers have not started"
@@ -113,12 +118,12 @@ def tick(
             or clock.reason is Reason.CONTRADICTION
         ):
             clock.idle_since = None
-        clock.broken |= clock.reason is not Reason.IDLE or doubted_at > clock.through
-        if clock.reason is Reason.IDLE and sight.through > max(
+        clock.broken |= clock.reason is not _IDLE or doubted_at > clock.through
+        if clock.reason is _IDLE and sight.through > max(
             disturbed_at, clock.grace_from + grace, now - settings.max_gap
         ):
             _count(clock, sight.through, settings)
-    if state_of(clock.reason) != state_of(previous):
+    if clock.reason is not previous and state_of(clock.reason) != state_of(previous):
         clock.state_since = now
     return clock
 

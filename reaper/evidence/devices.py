@@ -1,10 +1,10 @@
 """Judges each reading of a device: busy, idle or unknown."""
 
 import math
-from copy import copy
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bailiff.policy.model import Telemetry, Thresholds
 from reaper.reasons import Reason
@@ -18,6 +18,10 @@ REST_BELOW = 0.8  # of the working power
 REAL_WORK = 0.1  # below this activity, power says little about what working looks like
 _LIGHT_WORK = 0.5  # below this activity, a card may draw little more than it does at rest
 _STEP_DOWN = 0.98  # of the working power: the least that the end of light work shows in the mean
+# Used for every GPU in every sweep, where looking up an enum's member is slow.
+_UTILIZATION, _ENGINE, _DRAM = Signal.UTILIZATION, Signal.ENGINE, Signal.DRAM
+_POWER, _ENERGY, _MEMORY, _LAST_KERNEL = Signal.POWER, Signal.ENERGY, Signal.MEMORY, Signal.LAST_KERNEL
+_IDLE, _BUSY, _CONTRADICTION = Reason.IDLE, Reason.BUSY, Reason.CONTRADICTION
 
 
 class Device(Struct, gc=False):
@@ -49,10 +53,10 @@ def _limits(t: Thresholds) -> tuple[dict[Signal, float], dict[Signal, float]]:
     """For gauges, and for the rates of counters."""
     links = (Signal.PCIE_TX, Signal.PCIE_RX, Signal.NVLINK_TX, Signal.NVLINK_RX, Signal.NVLINK)
     gauges = {
-        **dict.fromkeys([Signal.UTILIZATION, Signal.ENCODER, Signal.DECODER], t.utilization),
-        **dict.fromkeys([Signal.ENGINE, Signal.SM, Signal.TENSOR], t.engine_activity),
+        **dict.fromkeys([_UTILIZATION, Signal.ENCODER, Signal.DECODER], t.utilization),
+        **dict.fromkeys([_ENGINE, Signal.SM, Signal.TENSOR], t.engine_activity),
         **dict.fromkeys(links, t.pcie_bytes_per_second),
-        Signal.DRAM: t.dram_activity,
+        _DRAM: t.dram_activity,
         Signal.MEMORY_COPY: 100 * t.dram_activity,
     }
     rates = dict.fromkeys([Signal.PCIE_TX_TOTAL, Signal.PCIE_RX_TOTAL], t.pcie_bytes_per_second)
@@ -61,30 +65,26 @@ def _limits(t: Thresholds) -> tuple[dict[Signal, float], dict[Signal, float]]:
 
 def activity(reading: Reading) -> float:
     """From 0 to 1."""
-    return min(1, max(reading.values.get(Signal.UTILIZATION, 0) / 100, reading.values.get(Signal.ENGINE, 0)))
+    utilization, engine = reading.values.get(_UTILIZATION, 0) / 100, reading.values.get(_ENGINE, 0)
+    higher = engine if engine > utilization else utilization
+    return higher if higher < 1 else 1
 
 
 def judge(
     known: Device | None, reading: Reading, settings: Telemetry, forget_after: float, allows_probes: bool = False
 ) -> Device:
     # A query can catch a scrape half stored, so the same moment may come again with more in it.
-    if known and (
-        reading.at < known.reading.at or (reading.at, reading.values) == (known.reading.at, known.reading.values)
-    ):
-        return known
     at, values = reading.at, reading.values
     last = known.reading if known else reading
-    device = copy(known) if known else Device(reading, first_at=at)
-    device.reading = reading
+    if known and (at < last.at or (at == last.at and values == last.values)):
+        return known
+    device = replace(known, reading=reading) if known else Device(reading, first_at=at)
     if device.lost or last.values.keys() != values.keys():
         lost = dict.fromkeys(last.values, at) | device.lost
         device.lost = {
             signal: when for signal, when in lost.items() if signal not in values and at - when < forget_after
         }
-    life = [signal for signal in _LIFE if signal in values]
-    # Energy always grows. Where it stands still, the readings are old, whatever else differs between two rows.
-    launching = values.get(Signal.LAST_KERNEL) == 0
-    if not life or launching or values[life[0]] != last.values.get(life[0], values[life[0]]):
+    if _shows_life(values, last.values):
         device.moved_at = at
 
     work = _work_shown(reading, last, settings, allows_probes)
@@ -94,7 +94,7 @@ def judge(
         device.excess_joules, work = _energy_balance(device.excess_joules, reading, last, settings)
     if work:
         device.exerted_at = at
-    if (memory := values.get(Signal.MEMORY)) is not None:
+    if (memory := values.get(_MEMORY)) is not None:
         if device.memory is None:
             device.memory = memory
         elif abs(memory - device.memory) > settings.thresholds.memory_change:
@@ -102,24 +102,32 @@ def judge(
     if work:
         device.busy_at = device.disturbed_at = at
         device.quiet_readings = 0
-    elif 0 < device.working_activity < _LIGHT_WORK and Signal.POWER in values:
+    elif 0 < device.working_activity < _LIGHT_WORK and _POWER in values:
         device.quiet_readings += 1
-        device.quiet_watts += (values[Signal.POWER] - device.quiet_watts) / min(device.quiet_readings, 20)
-    if at - max(device.moved_at, device.first_at) > settings.max_gap:
+        device.quiet_watts += (values[_POWER] - device.quiet_watts) / min(device.quiet_readings, 20)
+    if at - device.moved_at > settings.max_gap and at - device.first_at > settings.max_gap:
         device.reason, device.detail = Reason.FROZEN, "its readings have stopped changing"
     elif work:
-        device.reason, device.detail = Reason.BUSY, work
+        device.reason, device.detail = _BUSY, work
     else:
-        device.reason, device.detail = _doubt(device, settings.thresholds) or (Reason.IDLE, "")
+        device.reason, device.detail = _doubt(device, settings.thresholds) or (_IDLE, "")
     _follow_power(device, settings.thresholds)
 
-    if device.reason is Reason.IDLE:
+    if device.reason is _IDLE:
         device.idle_at = at if device.moved_at == at else device.idle_at
-    elif device.reason is Reason.CONTRADICTION:
+    elif device.reason is _CONTRADICTION:
         device.disturbed_at = device.exerted_at = at
-    elif device.reason is not Reason.BUSY:
+    elif device.reason is not _BUSY:
         device.doubted_at = at
     return device
+
+
+def _shows_life(values: dict[Signal, float], before: dict[Signal, float]) -> bool:
+    """Energy always grows. Where it stands still, the readings are old, whatever else differs between two rows."""
+    for signal in _LIFE:
+        if signal in values:
+            return values[signal] != before.get(signal, values[signal]) or values.get(_LAST_KERNEL) == 0
+    return True
 
 
 def _work_shown(reading: Reading, last: Reading, settings: Telemetry, allows_probes: bool) -> str:
@@ -127,17 +135,18 @@ def _work_shown(reading: Reading, last: Reading, settings: Telemetry, allows_pro
     values, before, elapsed = reading.values, last.values, reading.at - last.at
     gauges, rates = _limits(settings.thresholds)
     for signal, value in values.items():
-        if value > gauges.get(signal, math.inf):
-            return f"{signal} is {value:g}"
-        if signal in rates and value - before.get(signal, value) > rates[signal] * max(
+        if signal in gauges:
+            if value > gauges[signal]:
+                return f"{signal!s} is {value:g}"
+        elif signal in rates and value - before.get(signal, value) > rates[signal] * max(
             elapsed, settings.collect_interval
         ):
             return f"{signal} is rising"
-    since_kernel = values.get(Signal.LAST_KERNEL)
+    since_kernel = values.get(_LAST_KERNEL)
     # Kernels that show in a utilisation under the threshold are the probe's. At 0 they ran between the samples.
-    if since_kernel is None or (allows_probes and values.get(Signal.UTILIZATION)):
+    if since_kernel is None or (allows_probes and values.get(_UTILIZATION)):
         return ""
-    if since_kernel <= max(elapsed, 1) or since_kernel < before.get(Signal.LAST_KERNEL, 0):
+    if since_kernel <= max(elapsed, 1) or since_kernel < before.get(_LAST_KERNEL, 0):
         return f"a kernel ran {since_kernel:g}s ago"
     return ""
 
@@ -150,8 +159,8 @@ def _energy_balance(excess: float, reading: Reading, last: Reading, settings: Te
     """
     values, before = reading.values, last.values
     try:
-        watts = max(values[Signal.POWER], before[Signal.POWER]) + settings.thresholds.burst_watts
-        spent = values[Signal.ENERGY] - before[Signal.ENERGY]
+        watts = max(values[_POWER], before[_POWER]) + settings.thresholds.burst_watts
+        spent = values[_ENERGY] - before[_ENERGY]
     except KeyError:
         return excess, ""
     excess = max(0, excess + spent - watts * (reading.at - last.at))
@@ -164,15 +173,16 @@ def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
     reading = device.reading
     values, mig = reading.values, reading.is_mig
     # Under MIG the utilisation fields are unsupported. A field that has always been blank is just not there.
-    if invalid := [s for s in reading.invalid if s in device.lost or (s is Signal.UTILIZATION and not mig)]:
-        return Reason.INVALID_READING, f"{invalid[0]} is blank or out of range"
+    for signal in reading.invalid:
+        if signal in device.lost or (signal is _UTILIZATION and not mig):
+            return Reason.INVALID_READING, f"{signal} is blank or out of range"
     if device.lost:
         return Reason.SIGNAL_LOST, f"{', '.join(sorted(device.lost))} vanished from its readings"
-    if Signal.ENGINE not in values and Signal.SM not in values and (mig or Signal.UTILIZATION not in values):
+    if _ENGINE not in values and Signal.SM not in values and (mig or _UTILIZATION not in values):
         return Reason.INVALID_READING, f"it has no {'' if mig else 'utilization or '}engine reading"
     working = device.working_watts
     if working and at_working_power(reading, working, thresholds) and not _may_be_at_rest(device, working, thresholds):
-        return Reason.CONTRADICTION, "its activity reads 0 while its power stays at the working level"
+        return _CONTRADICTION, "its activity reads 0 while its power stays at the working level"
     if device.moved_at == LONG_AGO:
         return Reason.FROZEN, "its readings have not yet been seen to change"
     return None
@@ -185,32 +195,32 @@ def _may_be_at_rest(device: Device, working: float, thresholds: Thresholds) -> b
     if resting and resting > REST_BELOW * working:
         # One full MIG instance adds little to its card's power, but enough to tell the two levels apart.
         apart = working - resting > 2 * thresholds.burst_watts
-        return light or not apart or values.get(Signal.POWER, 0) < (working + resting) / 2
+        return light or not apart or values.get(_POWER, 0) < (working + resting) / 2
     # A card at rest still has some PCIe traffic. Profiling fields that are stuck read exactly 0.
     return light and device.quiet_watts <= _STEP_DOWN * working and values.get(Signal.PCIE_TX) != 0
 
 
 def at_working_power(reading: Reading, working_watts: float, thresholds: Thresholds) -> bool:
-    return reading.values.get(Signal.POWER, 0) >= working_watts * (1 - thresholds.working_power_margin)
+    return reading.values.get(_POWER, 0) >= working_watts * (1 - thresholds.working_power_margin)
 
 
 def _follow_power(device: Device, thresholds: Thresholds) -> None:
     reading = device.reading
-    values, watts = reading.values, reading.values.get(Signal.POWER)
+    values, watts = reading.values, reading.values.get(_POWER)
     if watts is None or reading.is_mig:
         return
     working = device.working_watts
     # A collective that waits for a lost rank spins at full utilisation and does nothing.
-    if values.get(Signal.UTILIZATION, 0) >= 95 and (
+    if values.get(_UTILIZATION, 0) >= 95 and (
         (working and watts < 0.6 * working)
-        or (values.get(Signal.DRAM, 1) <= thresholds.dram_activity and not values.get(Signal.TENSOR))
+        or (values.get(_DRAM, 1) <= thresholds.dram_activity and not values.get(Signal.TENSOR))
     ):
         device.hung_since = device.hung_since or reading.at
         return
     device.hung_since = None
     # A dip in a working card's power must not pass for its resting level, or power could contradict nothing again.
-    if device.reason is Reason.IDLE and (working is None or watts <= REST_BELOW * working):
+    if device.reason is _IDLE and (working is None or watts <= REST_BELOW * working):
         device.resting_watts = watts
-    elif device.reason is Reason.BUSY and (load := activity(reading)) >= REAL_WORK:
+    elif device.reason is _BUSY and (load := activity(reading)) >= REAL_WORK:
         device.working_watts = watts if working is None else 0.7 * working + 0.3 * watts
         device.working_activity = load if working is None else 0.7 * device.working_activity + 0.3 * load

@@ -15,6 +15,7 @@ from reaper.telemetry.http import FetchError
 from reaper.workloads import Workload
 
 _AT_ONCE = 8
+_QUIET = Life()
 _ROUNDING = 2.0  # start times are in whole seconds
 
 
@@ -81,10 +82,13 @@ class CpuSource:
 
 def life_of(workload: Workload, usage: Mapping[tuple[str, str], Usage], meter: str, now: float) -> Life:
     threshold = workload.cpu_cores or 0
-    return together(
-        _life_of_pod(pod, usage.get((pod.metadata.namespace, pod.metadata.name)), threshold, meter, now)
+    lives = [
+        life
         for pod in workload.pods
-    )
+        if (life := _life_of_pod(pod, usage.get((pod.metadata.namespace, pod.metadata.name)), threshold, meter, now))
+        is not _QUIET
+    ]
+    return together(lives) if lives else _QUIET
 
 
 def _life_of_pod(pod: Pod, usage: Usage | None, threshold: float, meter: str, now: float) -> Life:
@@ -97,7 +101,7 @@ def _life_of_pod(pod: Pod, usage: Usage | None, threshold: float, meter: str, no
             started = running.started_at.timestamp() if running.started_at else 0
             if not usage or container.name not in usage.cores or (usage.since or now) < started - _ROUNDING:
                 return Life(doubt=f"there is no fresh CPU use of pod {name} in {meter}")
-    return Life()
+    return _QUIET
 
 
 def _cause(error: Exception) -> str:

@@ -56,15 +56,22 @@ def fresh_usage(namespace: str, items: Sequence[_Item], max_gap: float, now: flo
     found = {}
     for item in items:
         try:
-            window: float = durationpy.from_str(item.window).total_seconds()
+            window = _seconds(item.window)
             cores = {container.name: _cores(container.usage.cpu) for container in item.containers or ()}
         except ValueError:
             continue
         at = item.timestamp.timestamp() if item.timestamp else 0
         # A new sample comes once in each window.
-        if abs(now - at) <= max(max_gap, 2 * min(window, _LONGEST_WINDOW)):
+        if (age := abs(now - at)) <= max_gap or age <= 2 * min(window, _LONGEST_WINDOW):
             found[namespace, item.metadata.name] = Usage(cores, at - window)
     return found
+
+
+def _seconds(duration: str) -> float:
+    """Nearly every window is in plain seconds, for which the whole grammar is too slow."""
+    if duration.endswith("s") and duration[:-1].replace(".", "", 1).isdecimal():
+        return float(duration[:-1])
+    return float(durationpy.from_str(duration).total_seconds())
 
 
 def _cores(text: str) -> float:

@@ -10,6 +10,7 @@ import aiohttp
 from bailiff.policy.model import Telemetry
 from reaper.telemetry.exposition import PageParser
 from reaper.telemetry.http import Access, FetchError, access_for, fetch
+from reaper.telemetry.plain_http import fetch_plain
 from reaper.telemetry.readings import Snapshot
 from reaper.telemetry.targets import Target, endpoints
 
@@ -40,7 +41,10 @@ class DirectSource:
                 raise FetchError("the sweep runs out of time before its turn")
             access = access_for(by_kind[target.kind].auth, credentials) if target.is_dcgm else Access()
             asked = time.time()
-            page = await fetch(self._session, target.url, access, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
+            if access.headers or not target.url.startswith("http:"):
+                page = await fetch(self._session, target.url, access, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
+            else:
+                page = await fetch_plain(target.url, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
             snapshot.readings += self._parsers[target].parse(page, asked)
 
         async def work() -> None:

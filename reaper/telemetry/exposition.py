@@ -8,8 +8,8 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from reaper.telemetry.layout import Layout, cut
-from reaper.telemetry.readings import Reading
-from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, finished, read_labels
+from reaper.telemetry.readings import Reading, Signal
+from reaper.telemetry.series import LOWEST_SENTINEL, METRICS, Assembler, Metric, Row, add_value, finished, read_labels
 
 MAX_SERIES = 2000  # distinct label sets on one page
 
@@ -17,6 +17,9 @@ _METRICS = {name.encode(): metric for name, metric in METRICS.items()}
 _LABEL = re.compile(r'\s*+(\w++)\s*+=\s*+"((?:[^"\\]++|\\.)*+)"\s*+(?:,|$)')
 _EXEMPLAR = re.compile(rb'^((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")++)#.*', re.MULTILINE)  # after the sample: group 1
 _MILLISECONDS_FROM = 1e11  # Prometheus's format has timestamps in milliseconds, and OpenMetrics in seconds
+
+# Which of the page's devices a value is about; its signal and scale; below what it is surely valid; and its metric.
+_Sample = tuple[int, Signal, float, float, Metric]
 
 
 class PageParser:
@@ -26,7 +29,7 @@ class PageParser:
         self._node, self._per_container = node, per_container
         self._layout: Layout | None = None
         self._blanks: list[Reading] = []  # one for each device, without values
-        self._samples: tuple[tuple[int, Metric], ...] = ()  # for each value of the layout: which blank it goes to
+        self._samples: tuple[_Sample, ...] = ()  # one for each value of the layout
 
     def parse(self, page: bytes, at: float) -> list[Reading]:
         """Raises ValueError. A line that cannot be read may be the one that shows work, so it spoils the page."""
@@ -39,13 +42,18 @@ class PageParser:
             if not self._layout or not self._layout.fits(pieces):
                 self._layout = self._learn(pieces)
         readings = [replace(blank, at=at, values={}) for blank in self._blanks]
-        for (index, metric), text in zip(self._samples, self._layout.values(pieces), strict=True):
+        texts = self._layout.values(pieces)
+        for (index, signal, scale, valid_below, metric), text in zip(self._samples, texts, strict=True):
             try:
                 value = float(text)
             except ValueError:
                 value, stamp = _stamped_sample(text)
                 readings[index].at = min(readings[index].at, stamp)  # a reading is as old as its oldest sample
-            add_value(readings[index], metric, value)
+            values = readings[index].values
+            if 0.0 <= value < valid_below and signal not in values:  # nearly always, and it spares a call
+                values[signal] = value * scale
+            else:
+                add_value(readings[index], metric, value)
         return finished(readings)
 
     def _learn(self, pieces: list[bytes]) -> Layout:
@@ -72,7 +80,7 @@ class PageParser:
             return index is not None
 
         layout = Layout(pieces, take)
-        self._blanks, self._samples = assembler.readings(), _shared(tuple(samples))
+        self._blanks, self._samples = assembler.readings(), _samples_for(tuple(samples))
         return layout
 
     def _row(self, text: bytes) -> Row | None:
@@ -88,9 +96,9 @@ class PageParser:
 
 
 @lru_cache(maxsize=64)
-def _shared(samples: tuple[tuple[int, Metric], ...]) -> tuple[tuple[int, Metric], ...]:
-    """Nodes of one shape keep one copy between them."""
-    return samples
+def _samples_for(metrics: tuple[tuple[int, Metric], ...]) -> tuple[_Sample, ...]:
+    """Cached, so that nodes of one shape keep one copy between them."""
+    return tuple((index, m.signal, float(m.scale), min(float(m.ceiling), LOWEST_SENTINEL), m) for index, m in metrics)
 
 
 def _stamped_sample(text: bytes) -> tuple[float, float]:

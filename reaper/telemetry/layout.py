@@ -4,10 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from itertools import compress
 
+_MAX_BRACES = 100_000  # each makes a piece, which takes memory
+
 
 def cut(page: bytes) -> list[bytes]:
-    """Into pieces that end at each newline and each closing brace, so that a value is a piece of its own."""
-    return BytesIO(page.replace(b"}", b"}\n")).readlines()  # several times as fast as `split`
+    """Into pieces that end at each newline and each closing brace, so that a value is a piece of its own.
+
+    Raises ValueError.
+    """
+    broken = page.replace(b"}", b"}\n")
+    if len(broken) - len(page) > _MAX_BRACES:
+        raise ValueError(f"the page has more than {_MAX_BRACES} samples")
+    return BytesIO(broken).readlines()  # much faster than `split`
 
 
 class Layout:
@@ -18,11 +26,11 @@ class Layout:
         self._loose = bytes(b"{" not in piece and b"}" not in piece for piece in pieces)
         self._fixed = bytes(not loose for loose in self._loose)
         self._hash = hash(tuple(compress(pieces, self._fixed)))
-        wanted, line = bytearray(len(pieces)), b""
+        wanted, line = bytearray(len(pieces)), []
         for index, piece in enumerate(pieces):
-            line += piece[:-1]
+            line.append(piece[:-1])
             if not piece.endswith(b"}\n"):
-                wanted[index], line = take(line), b""
+                wanted[index], line = take(b"".join(line)), []
         self._wanted = bytes(wanted)
 
     def fits(self, pieces: Sequence[bytes]) -> bool:

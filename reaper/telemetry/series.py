@@ -19,7 +19,8 @@ METRICS = {
 }
 _MENDERS = {kind.vendor: kind.mend_partitions for kind in KINDS.values() if kind.mend_partitions}
 # DCGM's "blank" markers that lie below a metric's ceiling.
-_SENTINELS = frozenset(float(base + offset) for base in (2147483632, 140737488355328) for offset in range(4))
+LOWEST_SENTINEL = 2147483632.0
+_SENTINELS = frozenset(float(base + offset) for base in (LOWEST_SENTINEL, 140737488355328) for offset in range(4))
 # Each label that can name a pod, with those that can name its namespace; the likeliest first.
 _ANY_NAMESPACE = ("exported_namespace", "pod_namespace", "podnamespace", "namespace")
 _POD_SCHEMES = {

@@ -6,11 +6,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from bailiffctl.sandbox import manifests
+from bailiffctl.sandbox import amd, manifests
 from bailiffctl.sandbox.binaries import SandboxError
 from bailiffctl.sandbox.gpus import ACTIVITY
 from bailiffctl.sandbox.processes import wait_for
-from tests.support.faults import CASES, FAULTS, POLICY
+from tests.support.faults import AMD_FAULTS, CASES, FAULTS, POLICY
 from tests.support.servers import http_server, tls_for
 from tests.support.world import World
 
@@ -61,6 +61,38 @@ def test_every_fault_has_its_right_outcome(each_source):
         and "label" not in faults[int(n[1:].split("-")[0])].scenario.replace("no-pod-labels", "")
     }
     wait_for(lambda: steady.items() <= seen().items(), "each reason", 40)
+
+
+def test_amd_holders_are_judged_alike_and_only_observed_until_the_policy_opts_in(each_source):
+    world, calm = each_source, {"massIdleFraction": 1}
+    world.api.put(manifests.plain("Namespace", amd.NAMESPACE))
+    world.policy(safety=calm)
+    expected = {}
+    # Faults that set in later, and work between samples, need the longer history of the unit tests.
+    for number, fault in enumerate(f for f in AMD_FAULTS if not f.sets_in and "kept" not in f.pods):
+        serve = {"exporter_pod": False, "port": amd.PORT}
+        node = world.node(str(number), scenario=fault.scenario, serve=serve, **{"cards": 2} | fault.node)
+        world.create(amd.exporter_pod(node))
+        for index, (activity, outcome) in enumerate(fault.expected()):
+            expected[f"f{number}-{index}"] = outcome
+            world.pod(f"f{number}-{index}", fault.limits, activity=activity, nodeName=node.name)
+    uids = {pod["metadata"]["name"]: pod["metadata"]["uid"][:13] for pod in world.running(None, len(expected))}
+    if world.prometheus:
+        labels = {"namespace": amd.NAMESPACE, "pod": "metrics-exporter", "cluster": world.namespace}
+        world.prometheus.scrape([(f"{node.address}:{amd.PORT}", labels) for node in world.nodes])
+    world.reaper()
+
+    doomed = {name for name, outcome in expected.items() if outcome == "reclaimed"}
+    for name in doomed:
+        assert "only observes" in world.verdict(name, "WouldReclaim")[1]
+    assert len(world.pods()) == len(expected)
+
+    world.policy(idle={"optIn": ["amd"]}, safety=calm)
+    world.gone(*doomed)
+    kept = {uids[name]: outcome for name, outcome in expected.items() if name not in doomed}
+    wait_for(
+        lambda: {uid: seen[0] for uid, seen in world.stored("summary.json")["pods"].items()} == kept, "each reason"
+    )
 
 
 def test_dra_claims_count_by_their_allocated_devices(each_source):

@@ -80,6 +80,7 @@ def test_a_monitors_containers_stay_apart_when_a_label_names_the_monitor():
         (b'DCGM_FI_DEV_GPU_UTIL{UUID="a"} 0 nan\n', "sample"),
         (b'DCGM_FI_DEV_GPU_UTIL{UUID="a" 99\n', "labels"),
         (b"".join(b'DCGM_FI_DEV_GPU_UTIL{UUID="%d"} 0\n' % n for n in range(MAX_SERIES + 1)), "label sets"),
+        (b"}" * 2**20 + b"\n", "samples"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -100,3 +101,35 @@ def test_no_damage_to_a_page_crashes_the_parser_or_yields_an_impossible_value(st
         assert str(error).startswith("the page")
     else:
         assert all(0 <= value < 1e19 for reading in readings for value in reading.values.values())
+
+
+def outcome(parser, page):
+    try:
+        return parser.parse(page, 0)
+    except ValueError as error:
+        return str(error)
+
+
+@given(
+    st.integers(0, len(PAGE)),
+    st.integers(0, 12),
+    st.sampled_from([b"", b"7", b'"', b"}", b"{", b"\n", b" 5", b' # {a="b"} 1', b'\ndcgm_fb_used{UUID="new"} 3\n']),
+)
+def test_what_a_parser_has_read_before_makes_no_difference(start, length, noise):
+    changed, parser = PAGE[:start] + noise + PAGE[start + length :], PageParser("n", per_container=False)
+    for page in (PAGE, changed, changed, PAGE):
+        assert outcome(parser, page) == outcome(PageParser("n", per_container=False), page)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'pod="train"', b'pod="other"'),
+        (b"DEV_SM_CLOCK{", b"DEV_ENC_UTIL{"),
+        (b"# HELP DCGM_FI_DEV_SM_CLOCK Simulated.", b'DCGM_FI_DEV_GPU_UTIL{UUID="never closed'),
+        (b"} 93\n", b"} 4294967295\n"),
+    ],
+)
+def test_a_change_that_leaves_every_line_in_its_place_is_seen(old, new):
+    parser, changed = PageParser("n", per_container=False), PAGE.replace(old, new)
+    assert outcome(parser, PAGE) != outcome(parser, changed) == outcome(PageParser("n", per_container=False), changed)
