@@ -103,7 +103,7 @@ async def _measure(sandbox: Sandbox, pages: dict[str, Page], sweeps: int) -> Fig
         cpu, before = await _metric(reaper, "process_cpu_seconds_total"), replayer.calls.copy()
         memory, parsing = [], []
         while latest < done + sweeps:
-            parsing += [_baseline(page) for page in random.sample(list(pages.values()), _BASELINE_PAGES)]
+            parsing += [_baseline(page) for page in random.choices(list(pages.values()), k=_BASELINE_PAGES)]
             latest = await _next_sweep(reaper)
             memory.append(await _metric(reaper, "process_resident_memory_bytes") / 1e6)
         cpu, calls = await _metric(reaper, "process_cpu_seconds_total") - cpu, replayer.calls - before
