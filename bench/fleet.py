@@ -155,8 +155,8 @@ class Replayer:
             request.method, url, params=query, data=body, headers=headers, ssl=self._tls
         ) as real:
             response = web.StreamResponse(status=real.status)
-            await response.prepare(request)
-            with suppress(ConnectionError):  # the reaper has been stopped
+            with suppress(ConnectionError):  # the reaper has stopped waiting
+                await response.prepare(request)
                 async for chunk in real.content.iter_any():
                     await response.write(chunk)
             return response
