@@ -99,23 +99,39 @@ async def _measure(sandbox: Sandbox, pages: dict[str, Page], sweeps: int) -> Fig
         await asyncio.to_thread(reaper.wait_until_ready)
         await _settle(reaper, replayer, len(pages) * CARDS)
 
-        done = latest = await _next_sweep(reaper)
+        done = await _next_sweep(reaper)
         cpu, before = await _metric(reaper, "process_cpu_seconds_total"), replayer.calls.copy()
         memory, parsing = [], []
-        while latest < done + sweeps:
+        for _ in range(max(1, sweeps - 1)):
             parsing += [_baseline(page) for page in random.choices(list(pages.values()), k=_BASELINE_PAGES)]
-            latest = await _next_sweep(reaper)
-            memory.append(await _metric(reaper, "process_resident_memory_bytes") / 1e6)
+            await _next_signs(replayer)
+            memory.append(_megabytes(reaper, "VmRSS"))
+        latest = await _next_sweep(reaper)
         cpu, calls = await _metric(reaper, "process_cpu_seconds_total") - cpu, replayer.calls - before
         if not await _judged_rightly(reaper, len(pages) * CARDS) or calls["metrics.k8s.io"] < 2 * sweeps:
             raise RuntimeError("the reaper has lost sight of some pods, or did not read their CPU use")
-        peak = int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{reaper.popen.pid}/status").read_text())[0]) * 1024 / 1e6
+        peak = _megabytes(reaper, "VmHWM")
         if replayer.replayed < replayer.others:
             raise RuntimeError("the reaper did not list the other pods")
         await asyncio.to_thread(reaper.stop)
         await runner.cleanup()
     count, baseline = latest - done, fmean(parsing) * len(pages)
     return Figures(cpu / count, calls["other"] / count, memory, peak, baseline, calls["metrics.k8s.io"] / count)
+
+
+def _megabytes(reaper: Service, field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{reaper.popen.pid}/status").read_text())[0]) * 1024 / 1e6
+
+
+async def _next_signs(replayer: Replayer) -> None:
+    """Until a sweep has asked for CPU use. Polling the reaper's own metrics would add to the CPU that is measured."""
+    first = last = replayer.calls["metrics.k8s.io"]
+    for _ in range(600):
+        await asyncio.sleep(0.5)
+        before, last = last, replayer.calls["metrics.k8s.io"]
+        if first < last == before:
+            return
+    raise RuntimeError("the reaper has stopped reading CPU use")
 
 
 def _baseline(page: Page) -> float:
