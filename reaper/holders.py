@@ -1,23 +1,29 @@
 """Holders: the bound, unfinished pods that have GPUs."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from functools import lru_cache
+from sys import intern
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus import stacks as s
-from bailiff.gpus.claims import AMD_DRIVER, Objects, allocated_devices, has_unread_claim
+from bailiff.gpus.claims import Objects, allocated_devices, has_unread_claim
 from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
-from bailiff.kube.objects import Container, Pod, Resources
+from bailiff.kube.objects import Container, OwnerReference, Pod, Resources
 from bailiff.policy.model import Requests
+
+T = TypeVar("T")
 
 MIRROR = "kubernetes.io/config.mirror"
 _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
 COMPUTE = ("cpu", "memory")
+_NOTHING_CLAIMED = frozenset[str]()
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
 
@@ -29,7 +35,8 @@ class Holder(NamedTuple):
     started: float | None = None  # the latest start of a main container, once all have started
     gpu_containers: int = 1
     mislabelled: str = ""  # why the exporter's pod labels cannot be trusted for it
-    foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that DCGM sees
+    foreign: str = ""  # a kind of device that it holds, and that may be none of the cards that an exporter sees
+    vendors: frozenset[Stack] = frozenset([Stack.NVIDIA])  # only their cards speak for it
     unread_claim: bool = False  # it may hold GPUs that we know nothing of
 
     @property
@@ -40,8 +47,10 @@ class Holder(NamedTuple):
 def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> Holder | None:
     if not pod.spec.node_name or pod.finished:
         return None
-    claimed = allocated_devices(pod, claims) if pod.spec.resource_claims else frozenset()
-    demand = demand_on(node, pod, requests, Ask(Stack.DRA, len(claimed), len(claimed)) if claimed else None)
+    drivers = [row for row in s.STACKS.values() if row.driver] if pod.spec.resource_claims else []
+    allocated = {row.vendor: devices for row in drivers if (devices := allocated_devices(pod, claims, (row.driver,)))}
+    count = sum(map(len, allocated.values()))
+    demand = demand_on(node, pod, requests, Ask(Stack.DRA, count, count) if count else None)
     unread = bool(pod.spec.resource_claims) and has_unread_claim(pod, claims)
     if not demand.stacks and not unread:
         return None
@@ -55,9 +64,21 @@ def holder_of(pod: Pod, node: GpuNode, requests: Requests, claims: Objects) -> H
         mislabelled = f"a container is privileged or sets {s.VISIBLE_DEVICES}, so it can use any GPU of its node"
     gpu_containers = sum(bool(s.container_amounts(c, requests.extra_resources)) for c in pod.spec.containers)
     foreign = _foreign_resource(pod, node, requests) if Stack.OTHER in demand.stacks else ""
-    if claimed and (amd := allocated_devices(pod, claims, (AMD_DRIVER,))):
-        foreign, claimed = f"{AMD_DRIVER} device", claimed - amd  # drivers name their devices alike
-    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign, unread)
+    vendors = frozenset([*allocated, *(s.STACKS[stack].vendor for stack in demand.stacks - {Stack.DRA})])
+    # Only DCGM names devices as their claims do, and other drivers use the same names.
+    claimed = allocated.pop(Stack.NVIDIA, _NOTHING_CLAIMED)
+    for vendor in allocated:
+        foreign = f"{s.STACKS[vendor].driver} device"
+    if len(vendors) > 1:
+        foreign = foreign or "GPUs of several vendors"
+    demand, vendors = _alike(demand, vendors)
+    return Holder(pod, node, demand, claimed, _started(pod), gpu_containers, mislabelled, foreign, vendors, unread)
+
+
+@lru_cache(maxsize=256)
+def _alike(demand: Demand, vendors: frozenset[Stack]) -> tuple[Demand, frozenset[Stack]]:
+    """Cached, so that holders that ask for the same keep one copy between them."""
+    return demand, vendors
 
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:
@@ -114,7 +135,7 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     }
     spec = replace(
         pod.spec,
-        containers=tuple(map(container, pod.spec.containers)),
+        containers=_one_copy(tuple(map(container, pod.spec.containers)), tuple[Container, ...]),
         init_containers=tuple(map(container, pod.spec.init_containers)),
     )
     if spec.node_name:
@@ -122,5 +143,22 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     conditions = tuple(
         c for c in pod.status.conditions if c.type == names.IDLE_CONDITION or c.reason == "Unschedulable"
     )
-    metadata = replace(pod.metadata, annotations=annotations)
+    metadata = replace(
+        pod.metadata,
+        namespace=intern(pod.metadata.namespace),
+        labels=_one_copy(pod.metadata.labels, dict[str, str]),
+        annotations=_one_copy(annotations, dict[str, str]),
+        owner_references=_one_copy(pod.metadata.owner_references, tuple[OwnerReference, ...]),
+    )
     return Pod(metadata, spec, replace(pod.status, conditions=conditions))
+
+
+def _one_copy(value: T, kind: type[T]) -> T:
+    """An equal value, which a workload's replicas share. Nothing may change it."""
+    shared: T = _decoded(msgspec.json.encode(value), kind)  # type: ignore[arg-type]
+    return shared
+
+
+@lru_cache(maxsize=4096)
+def _decoded(text: bytes, kind: Any) -> Any:
+    return msgspec.json.decode(text, type=kind)
