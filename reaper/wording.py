@@ -113,12 +113,13 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
     elif workload.only_if_contended:
         when = f"after {moment(verdict.deadline)}, once a waiting pod needs its GPUs"
     if verdict.reason is Reason.WOULD_RECLAIM:
-        return f"{start} This {kind} would have been {method.outcome} {when}, but the policy only observes."
+        outcome = f"This {kind} would have been {method.outcome} {when}"
+        return f"{start} {outcome}, but the policy only observes{_because(workload)}."
     will = "will" if workload.enforced else "would"
     if verdict.reason in (Reason.ACTIVE, Reason.ACTIVITY_UNKNOWN):
         return f"{start} {_postponement(workload, verdict)}"
     parts = [start, *_last_sign(workload, verdict), f"This {kind} {will} be {method.outcome} {when}."]
-    parts += [] if workload.enforced else ["The policy only observes, so nothing will happen."]
+    parts += [] if workload.enforced else [f"The policy only observes{_because(workload)}, so nothing will happen."]
     parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
     if workload.enforced and verdict.reason is not Reason.IDLE and not verdict.waived:
         parts += ["What is in memory is lost." if method.reversible else "That cannot be undone."]
@@ -127,6 +128,10 @@ def outlook(workload: Workload, verdict: Verdict) -> str:
             "Only work keeps it now: idle.keepLimit is used up." if spent else f"To keep it: {extend_command(workload)}"
         ]
     return " ".join(parts)
+
+
+def _because(workload: Workload) -> str:
+    return f" it ({workload.observed_because})" if workload.observed_because else ""
 
 
 def _postponement(workload: Workload, verdict: Verdict) -> str:
@@ -148,7 +153,7 @@ def withdrawal(workload: Workload, verdict: Verdict) -> str:
         state = "working again" if verdict.reason is Reason.BUSY else f"not known to be idle ({verdict.reason})"
         cause = f"pod {verdict.detail} is {state}"
     elif not workload.enforced:
-        cause = "the policy now only observes"
+        cause = f"the policy now only observes{_because(workload)}"
     elif verdict.reason is Reason.ACTIVE and verdict.sign:
         cause = verdict.sign.words
     elif verdict.reason in HELD_AT_THE_GATE:

@@ -29,8 +29,8 @@ def inconsistencies(policy: Policy) -> Iterator[Fault]:
             yield "telemetry.prometheus.selector", f"{quoted(label)} is not a Prometheus label name"
     if not (telemetry.prometheus.tenant or "").isprintable():
         yield "telemetry.prometheus.tenant", "it must be one line"
-    for name in ("exporter", "vcuda", "vgpu"):
-        if {} in getattr(telemetry, name).selectors:
+    for name in telemetry.__struct_fields__:
+        if {} in getattr(getattr(telemetry, name), "selectors", ()):
             yield f"telemetry.{name}.selectors", "an empty selector would match every pod: name a label"
     yield from _auth("telemetry.exporter.auth", telemetry.exporter.auth)
     yield from _auth("telemetry.prometheus.auth", telemetry.prometheus.auth)

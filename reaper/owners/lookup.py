@@ -81,6 +81,8 @@ class CachedOwners:
         self._wanted: set[str] = set()
         self._unavailable: dict[tuple[Resource, Wanted], Unavailable] = {}
         self._sweeps = 0
+        self._whole: dict[str, Chain] = {}  # by pod UID: last time's chains that reached their top
+        self._kinds: Kinds = {}
 
     def close(self) -> None:
         for _, task in self._caches.values():
@@ -103,7 +105,9 @@ class CachedOwners:
                 and (owner := entry[0].items.get((namespace, reference.name)))
                 and owner.metadata.uid == reference.uid
             ):
-                return owner if owner.kind else _typed(owner, reference)
+                if not owner.kind:
+                    owner = entry[0].items[namespace, reference.name] = _typed(owner, reference)
+                return owner
             wanted = (namespace, reference.name, reference.uid)
             lacking.add((resource, wanted))
             if why := self._unavailable.get((resource, wanted)):
@@ -111,7 +115,21 @@ class CachedOwners:
             missing[resource].add(wanted)
             return Unavailable.UNREADABLE
 
-        chains = [chain_of(start, kinds, find) for start in starts]
+        known = self._whole if kinds == self._kinds else {}
+        watched = {item.metadata.uid: item for cache, _ in self._caches.values() for item in cache.items.values()}
+
+        def unchanged(start: Link) -> Chain | None:
+            """Last time's chain, if the pod and each of its owners are still the very same objects."""
+            chain = known.get(start.item.metadata.uid)
+            if not chain or chain[0] is not start:
+                return None
+            for link in chain[1:]:
+                if watched.get(link.item.metadata.uid) is not link.item:
+                    return None
+                used.add(link.item.metadata.uid)
+            return chain
+
+        chains = [unchanged(start) or chain_of(start, kinds, find) for start in starts]
         for _ in range(8):  # a round for each level of owners
             if not missing:
                 break
@@ -119,7 +137,12 @@ class CachedOwners:
             for resource in list(missing):
                 await self._load(resource, missing.pop(resource))
             chains = [c if c[-1].kind else chain_of(c[0], kinds, find) for c in chains]
-        self._wanted = used
+        self._wanted, self._kinds = used, kinds
+        self._whole = {
+            chain[0].item.metadata.uid: chain
+            for chain in chains
+            if chain[-1].kind and not chain[-1].item.metadata.owner_references
+        }
         self._unavailable = {key: why for key, why in self._unavailable.items() if key in lacking}
         for cache, _ in self._caches.values():
             for key in [key for key, item in cache.items.items() if item.metadata.uid not in used]:

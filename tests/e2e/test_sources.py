@@ -84,7 +84,7 @@ def test_amd_holders_are_judged_alike_and_only_observed_until_the_policy_opts_in
 
     doomed = {name for name, outcome in expected.items() if outcome == "reclaimed"}
     for name in doomed:
-        assert "only observes" in world.verdict(name, "WouldReclaim")[1]
+        assert "idle.optIn does not name amd" in world.verdict(name, "WouldReclaim")[1]
     assert len(world.pods()) == len(expected)
 
     world.policy(idle={"optIn": ["amd"]}, safety=calm)
