@@ -17,6 +17,10 @@ class SandboxError(Exception):
     pass
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-bailiff"
+
+
 def binaries() -> Path:
     if folder := os.environ.get(VARIABLE):
         if missing := [name for name in _NEEDED if not (Path(folder) / name).exists()]:
@@ -24,7 +28,7 @@ def binaries() -> Path:
         return Path(folder).resolve()
     if sys.platform != "linux":
         raise SandboxError("the sandbox runs on Linux only")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-bailiff"
+    cache = cache_folder()
     prefix = cache / f"sandbox-{zlib.crc32(' '.join(_PACKAGES).encode()):08x}"
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:

@@ -11,7 +11,7 @@ from bailiffctl.sandbox.processes import Process, own_address, wait_for
 
 
 class Prometheus(Process):
-    def __init__(self, folder: Path, rules: str = "groups: []") -> None:
+    def __init__(self, folder: Path, rules: str = "groups: []", program: Path | None = None) -> None:
         folder.mkdir()
         self.url = f"http://{own_address()}:9090"
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
@@ -34,7 +34,7 @@ class Prometheus(Process):
             f"--web.listen-address={self.url.removeprefix('http://')}",
             "--web.enable-remote-write-receiver",
         )
-        super().__init__([binaries() / "prometheus", *arguments], folder / "prometheus.log")
+        super().__init__([program or binaries() / "prometheus", *arguments], folder / "prometheus.log")
         wait_for(lambda: self.answers(self.http, "/-/ready"), "Prometheus")
 
     def scrape(self, targets: list[tuple[str, dict[str, str]]], *, kubelets: bool = False) -> None:

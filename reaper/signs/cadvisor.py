@@ -5,17 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import aiohttp
-import msgspec
 
 from bailiff.policy.model import Policy
 from bailiff.times import DAY
 from reaper.signs.usage import Usage
-from reaper.telemetry.prometheus import PrometheusClient
-
-
-class _Sample(msgspec.Struct, gc=False):
-    metric: dict[str, str]
-    value: tuple[float, str]
+from reaper.telemetry.promql import Dialect, QueryClient, Sample
 
 
 class Cadvisor:
@@ -24,7 +18,7 @@ class Cadvisor:
 
     def __init__(self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]]) -> None:
         self._session, self._credentials = session, credentials
-        self._seen_at = -math.inf
+        self._seen_at, self._dialect = -math.inf, Dialect()
 
     async def look_for(self, policy: Policy, now: float) -> bool:
         """Series that were there within a day and are gone now have failed; they are not absent."""
@@ -33,10 +27,10 @@ class Cadvisor:
         if now - self._seen_at > DAY:
             client = self._client(policy)
             series = _series(client.selector)
-            if await client.query(f"count({series})", list[_Sample]):
+            if await client.query(f"count({series})", list[Sample]):
                 self._seen_at = now
             else:  # asked second, as it is slow where there are many
-                return bool(await client.query(f"count(count_over_time({series}[1d]))", list[_Sample]))
+                return bool(await client.query(f"count(count_over_time({series}[1d]))", list[Sample]))
         return True
 
     async def read(self, namespaces: Sequence[str], policy: Policy, now: float) -> dict[tuple[str, str], Usage]:
@@ -47,16 +41,20 @@ class Cadvisor:
         # The mean catches work between two sweeps, and the last two samples work that has just begun. The highest
         # counts, which also keeps a container that two jobs scrape from counting twice.
         rates = f'label_replace(rate({window}), "mean", "yes", "", "") or irate({window})'
+        # VictoriaMetrics makes a rate even of one sample or none, from an older one or as 0.
+        rates = f"({rates}) and ignoring (mean) count_over_time({window}) > 1"
         pods: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-        for sample in await client.query(f"max by (namespace, pod, container) ({rates})", list[_Sample]):
+        for sample in await client.query(f"max by (namespace, pod, container) ({rates})", list[Sample]):
             labels, cores = sample.metric, float(sample.value[1])
             if math.isfinite(cores):
                 pods[labels["namespace"], labels.get("pod", "")][labels["container"]] = cores
         return {key: Usage(cores) for key, cores in pods.items()}
 
-    def _client(self, policy: Policy) -> PrometheusClient:
+    def _client(self, policy: Policy) -> QueryClient:
         settings = policy.telemetry
-        return PrometheusClient(self._session, settings.prometheus, self._credentials(), max(5, settings.interval))
+        return QueryClient(
+            self._session, settings.prometheus, self._credentials(), max(5, settings.interval), self._dialect
+        )
 
 
 def _series(*matchers: str) -> str:

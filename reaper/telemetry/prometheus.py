@@ -1,34 +1,33 @@
-"""Reads the exporters' series from Prometheus, Thanos, Mimir or VictoriaMetrics."""
+"""Reads the exporters' series from Prometheus, or from a server that speaks its API."""
 
 import asyncio
-import json
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
 
 from bailiff.policy.model import Prometheus, Telemetry, any_glob
-from reaper.telemetry.http import Access, FetchError, access_for, fetch
+from reaper.telemetry import promql
+from reaper.telemetry.http import FetchError
+from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches, decode
 from reaper.telemetry.readings import Reading, Snapshot
-from reaper.telemetry.series import METRICS, Assembler, add_value, read_labels
+from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, read_labels
 from reaper.telemetry.targets import Target
 
 T = TypeVar("T")
 
-MAX_REPLY_BYTES = 64 * 2**20
+MAX_REPLY_BYTES = promql.MAX_REPLY_BYTES
 MAX_CLOCK_SKEW = 10.0
 _AT_ONCE = 3
-# Thanos and VictoriaMetrics otherwise answer 200 with whatever part they could reach.
-_WHOLE_ANSWERS = {
-    "partial_response": "false",
-    "dedup": "true",
-    "max_source_resolution": "0",
-    "deny_partial_response": "1",
-}
 NODE_LABELS = ("Hostname", "hostname", "kubernetes_node", "node")
+# Those that a node is told by. The others are not kept between reads, to save memory.
+_PLACING_LABELS = (*NODE_LABELS, "instance", "namespace", "exported_namespace")
+
+Points = list[tuple[float, float]]
 
 
 class Series(msgspec.Struct, gc=False):
@@ -36,85 +35,174 @@ class Series(msgspec.Struct, gc=False):
     values: list[tuple[float, str]]
 
 
-class _Data(msgspec.Struct):
-    result: msgspec.Raw
+class RawSeries(msgspec.Struct, gc=False):
+    metric: msgspec.Raw
+    values: msgspec.Raw
 
 
-class _Reply(msgspec.Struct, rename="camel"):
-    status: str
-    data: _Data
-    warnings: list[Any] = []
-    is_partial: bool = False
+class _Labels(NamedTuple):
+    row: Row | None
+    placing: dict[str, str]
 
 
-class PrometheusClient:
+class Memory:
+    """What one read leaves for the next."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # that had series
+        self.labels: dict[tuple[bytes, bool], _Labels] = {}  # by their text, and whether they are a container's
+
+
+class PrometheusClient(QueryClient):
     def __init__(
-        self, session: aiohttp.ClientSession, settings: Prometheus, credentials: Mapping[str, str], seconds: float
+        self,
+        session: aiohttp.ClientSession,
+        settings: Prometheus,
+        credentials: Mapping[str, str],
+        seconds: float,
+        dialect: Dialect | None = None,
+        memory: Memory | None = None,
     ) -> None:
-        access = access_for(settings.auth, credentials)
-        tenant = {"X-Scope-OrgID": settings.tenant} if settings.tenant else {}
-        self._access = Access(access.headers | tenant, access.tls, access.server_name)
-        self._session, self._url, self._seconds = session, f"{settings.url}/api/v1/query", seconds
-        self.selector = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.selector.items())
-
-    async def query(self, expression: str, kind: type[T], at: float | None = None) -> T:
-        params = {"query": expression, **_WHOLE_ANSWERS} | ({"time": f"{at:.3f}"} if at else {})
-        body = await fetch(
-            self._session, self._url, self._access, seconds=self._seconds, max_bytes=MAX_REPLY_BYTES, params=params
-        )
-        try:
-            reply = msgspec.json.decode(body, type=_Reply)
-            if reply.status != "success" or reply.warnings or reply.is_partial:
-                raise FetchError("its answer is partial, or carries warnings")
-            return msgspec.json.decode(reply.data.result, type=kind)
-        except (ValueError, RecursionError):
-            raise FetchError("its answer is not a query result") from None
-
-    async def now(self) -> float:
-        return (await self.query("time()", tuple[float, str]))[0]
+        super().__init__(session, settings, credentials, seconds, dialect)
+        self._memory = memory or Memory()
 
     async def readings(
-        self, end: float, seconds: float, node_of: Callable[[Mapping[str, str]], str], metrics: Iterable[str] = METRICS
+        self,
+        end: float,
+        seconds: float,
+        node_of: Callable[[Mapping[str, str]], str],
+        metrics: Iterable[str] | None = None,
+        matchers: Sequence[str] = ("",),
     ) -> list[Reading]:
         """Every sample in the window, at its true time, which only a raw range selector gives.
 
-        One query per name, as some managed services allow no regex on names.
+        Without `metrics`, those of every name that the server has. Each of the `matchers` is asked for in turn.
         """
-        assembler, queue = Assembler(), list(metrics)
+        gathered, memory = _Gathered(node_of, self._memory.labels), self._memory
 
-        async def work() -> None:
-            while queue:
-                name = queue.pop()
-                metric = METRICS[name]
-                for series in await self.query(f"{name}{{{self.selector}}}[{math.ceil(seconds)}s]", list[Series], end):
-                    row = read_labels(series.metric, per_container=metric.per_container)
-                    if row and (node := node_of(series.metric)):
-                        for at, value in series.values:
-                            add_value(assembler.reading(node, row, at), metric, _number(value))
+        async def read(names: Iterable[str]) -> None:
+            queue = [(name, matcher) for name in names for matcher in matchers]
 
-        for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
-            if outcome:
-                raise outcome
-        return assembler.readings()
+            async def work() -> None:
+                while queue:
+                    name, matcher = queue.pop()
+                    gathered.add(name, await self.instant(f"{self.series(name, matcher)}[{math.ceil(seconds)}s]", end))
+
+            for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
+                if outcome:
+                    raise outcome
+
+        if metrics is None:
+            await read(known := memory.names)
+            # Looked for in every read: the name that has just appeared may be the only one that shows work.
+            await read(await self.names_to_ask(METRICS.keys() - known, end, seconds))
+            memory.names = gathered.names
+        else:
+            await read(metrics)
+        memory.labels = gathered.labels
+        return gathered.readings()
+
+    async def names_to_ask(self, names: Iterable[str], end: float, seconds: float) -> list[str]:
+        """Leaves out, many at a time, names that have no sample in the window."""
+        terms = {f"count_over_time({self.series(name)}[{math.ceil(seconds)}s])": name for name in sorted(names)}
+        found = []
+        for batch in batches(terms):
+            if await self.query(f"count({' or '.join(batch)})", list[Sample], end):
+                found += [terms[term] for term in batch]
+        return found
+
+
+class _Gathered:
+    """The samples of one read. A device's labels are the same under every name and in every read: parse them once."""
+
+    def __init__(self, node_of: Callable[[Mapping[str, str]], str], known: dict[tuple[bytes, bool], _Labels]) -> None:
+        self.names: set[str] = set()
+        self.labels: dict[tuple[bytes, bool], _Labels] = {}
+        self._node_of, self._known, self._assembler = node_of, known, Assembler()
+        self._rows: dict[bool, dict[bytes, tuple[str, Row, dict[float, Reading]] | None]] = defaultdict(dict)
+        self._blanks: list[tuple[dict[float, Reading], float, Metric]] = []
+
+    def add(self, name: str, body: bytes) -> None:
+        metric = METRICS[name]
+        rows = self._rows[metric.per_container]
+        for series in nameless_series(body, name):
+            self.names.add(name)
+            try:
+                found = rows[text := bytes(series.metric)]
+            except KeyError:
+                found = rows[text] = self._row(text, metric.per_container)
+            if found:
+                node, row, readings = found
+                for at, value in points(series.values):
+                    if value != value:
+                        self._blanks.append((readings, at, metric))
+                        continue
+                    if (reading := readings.get(at)) is None:
+                        reading = readings[at] = self._assembler.reading(node, row, at)
+                    add_value(reading, metric, value)
+
+    def readings(self) -> list[Reading]:
+        # A row with nothing but NaN has ended: that is how VictoriaMetrics shows Prometheus's staleness markers.
+        for readings, at, metric in self._blanks:
+            if at in readings:
+                add_value(readings[at], metric, math.nan)
+        return self._assembler.readings()
+
+    def _row(self, text: bytes, per_container: bool) -> tuple[str, Row, dict[float, Reading]] | None:
+        if (known := self._known.get((text, per_container))) is None:
+            labels = labels_in(text)
+            placing = {key: labels[key] for key in _PLACING_LABELS if key in labels}
+            known = _Labels(read_labels(labels, per_container=per_container), placing)
+        self.labels[text, per_container] = known
+        return (node, known.row, {}) if known.row and (node := self._node_of(known.placing)) else None
+
+
+_POINTS = msgspec.json.Decoder(Points, strict=False)
+
+
+def nameless_series(body: bytes, name: str) -> list[RawSeries]:
+    """With the name blanked, so that one device's series have the same text for their labels."""
+    return decode(body.replace(b'"__name__":"%s"' % name.encode(), b'"__name__":""'), list[RawSeries])
+
+
+def labels_in(text: bytes) -> dict[str, str]:
+    return _parsed(text, dict[str, str])
+
+
+def points(values: msgspec.Raw) -> Points:
+    try:
+        return _POINTS.decode(values)
+    except ValueError:  # such as +Inf
+        return [(at, _number(text)) for at, text in _parsed(values, list[tuple[float, str]])]
+
+
+def _parsed(text: bytes | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError):
+        raise FetchError("its answer is not a query result") from None
 
 
 def _number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        return math.nan
+        return math.inf  # above every ceiling, and so invalid
 
 
 class PrometheusSource:
     def __init__(self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]]) -> None:
         self._session, self._credentials = session, credentials
         self._read_up_to: dict[str, float] = {}  # by node
+        self._dialect, self._memory = Dialect(), Memory()
 
     async def read(self, settings: Telemetry, targets: list[Target], nodes: Collection[str]) -> Snapshot:
         seconds = max(5, settings.interval)
         try:
             async with asyncio.timeout(2 * seconds):
-                client = PrometheusClient(self._session, settings.prometheus, self._credentials(), seconds)
+                client = PrometheusClient(
+                    self._session, settings.prometheus, self._credentials(), seconds, self._dialect, self._memory
+                )
                 asked = time.time()
                 now = await client.now()
                 if not asked - MAX_CLOCK_SKEW < now < time.time() + MAX_CLOCK_SKEW:

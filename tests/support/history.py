@@ -27,4 +27,5 @@ def write(prometheus, samples):
         for labels, points in series.items()
     )
     block = _varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
-    prometheus.http.post("/api/v1/write", content=block).raise_for_status()
+    headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+    prometheus.http.post("/api/v1/write", content=block, headers=headers).raise_for_status()

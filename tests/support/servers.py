@@ -1,62 +1,64 @@
-"""Small loopback servers that stand between, or beside, the real ones."""
+"""Real servers that speak Prometheus's API. Debian's are unpacked once into the cache; nothing is installed."""
 
-import asyncio
-import time
-from contextlib import contextmanager, suppress
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
-from aiohttp import web
+import httpx
 
-from bailiffctl.sandbox.processes import own_address
-from certs.issue import issue_ca, issue_leaf
-from certs.serving import server_context
+from bailiffctl.sandbox.binaries import binaries, cache_folder
+from bailiffctl.sandbox.processes import Process, own_address, wait_for
+from bailiffctl.sandbox.prometheus import Prometheus
 
-
-def tls_for(name):
-    """A server context, and the CA that clients must trust."""
-    ca = issue_ca(time.time(), 3600)
-    return server_context(issue_leaf(ca, [name], time.time(), 3600)), ca.certificate.decode()
-
-
-@contextmanager
-def http_server(sandbox, handler, tls=None, host=None, port=9900):
-    """Yields its address."""
-    host = host or own_address()
-
-    async def start():
-        runner = web.ServerRunner(web.Server(handler, access_log=None, handler_cancellation=True), shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, host, port, ssl_context=tls).start()
-        return runner
-
-    runner = sandbox.kubelets.call(start())
-    try:
-        yield f"{host}:{port}"
-    finally:
-        sandbox.kubelets.call(runner.cleanup())
+# Each is a program and the Debian release that it comes from. The sandbox's own Prometheus is conda-forge's.
+SERVERS = [
+    "prometheus/sandbox",
+    "prometheus/trixie",
+    "prometheus/sid",
+    "victoria-metrics/bookworm",
+    "victoria-metrics/trixie",
+    "victoria-metrics/sid",
+]
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-@contextmanager
-def balancer(sandbox, backends):
-    """Plays kube-proxy for the webhook's Service: each connection goes to the next of `backends`, which may change."""
-    turn = iter(range(10**9))
+def program(server):
+    name, release = server.split("/")
+    if release == "sandbox":
+        return binaries() / name
+    found = cache_folder() / f"debian-{release}" / name
+    if not found.exists():
+        found.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=found.parent) as folder:
+            _unpack(name, release, Path(folder)).replace(found)
+    return found
 
-    async def pipe(reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-        writer.close()
 
-    async def connect(reader, writer):
-        far_reader, far_writer = await asyncio.open_connection(
-            backends[next(turn) % len(backends)], sandbox.service_port
-        )
-        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+def _unpack(name, release, folder):
+    """With package lists of its own, so that the system's are left alone."""
+    if not shutil.which("apt-get"):
+        raise RuntimeError(f"fetching {name} needs apt-get; or put the program into {folder.parent}")
+    (folder / "sources.list").write_text(f"deb [signed-by={_KEYRING}] http://deb.debian.org/debian {release} main\n")
+    (folder / "lists/partial").mkdir(parents=True)
+    places = {"Etc::SourceList": folder / "sources.list", "Etc::SourceParts": "/dev/null", "State::Lists": folder / "lists"}
+    apt = ["apt-get", "-qq", *(f"-oDir::{key}={value}" for key, value in (places | {"Cache": folder}).items())]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "download", f"{name}/{release}"], cwd=folder, check=True)
+    subprocess.run(["dpkg-deb", "--extract", next(folder.glob("*.deb")), folder / "files"], check=True)
+    return folder / "files/usr/bin" / name
 
-    async def close():
-        server.close()
 
-    server = sandbox.kubelets.call(asyncio.start_server(connect, sandbox.service_address, sandbox.service_port))
-    try:
-        yield
-    finally:
-        sandbox.kubelets.call(close())
+class VictoriaMetrics(Process):
+    def __init__(self, folder, path):
+        folder.mkdir()
+        address = f"{own_address()}:8428"
+        self.url = f"http://{address}"
+        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=60)
+        super().__init__([path, f"-storageDataPath={folder / 'data'}", f"-httpListenAddr={address}"], folder / "vm.log")
+        wait_for(lambda: self.answers(self.http, "/health"), "VictoriaMetrics")
+
+
+def start(server, folder):
+    path = program(server)
+    return Prometheus(folder, program=path) if server.startswith("prometheus") else VictoriaMetrics(folder, path)

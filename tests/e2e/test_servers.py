@@ -1,0 +1,169 @@
+"""The GPU source, the CPU source and `backtest` against each real server, and behind a managed service's limits."""
+
+import asyncio
+import struct
+import time
+
+import pytest
+
+from bailiff.policy.parse import parse_policy
+from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
+from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.sandbox.scenarios import dcgm_rows
+from reaper.signs.cadvisor import Cadvisor
+from reaper.telemetry.http import FetchError
+from reaper.telemetry.prometheus import PrometheusSource
+from reaper.telemetry.readings import Signal
+from tests.support import history, servers
+from tests.support.proxy import proxied
+
+STALE = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]  # Prometheus's mark on a series that has ended
+CPU = "container_cpu_usage_seconds_total"
+PARTIAL = [{"warnings": ["a store did not answer"]}, {"isPartial": True}]
+behind_limits = pytest.mark.parametrize("strict", [False, True], ids=["plain", "strict"])
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=() if "sandbox" in name else pytest.mark.servers) for name in servers.SERVERS],
+)
+def server(request, tmp_path_factory):
+    running = servers.start(request.param, tmp_path_factory.mktemp("server") / "it")
+    yield running
+    running.kill()
+
+
+@pytest.fixture
+def cluster(request):
+    """The value of a label that keeps each test's series apart."""
+    return request.node.name
+
+
+def store(server, cluster, samples):
+    history.write(server, [(labels | {"cluster": cluster}, at, value) for labels, at, value in samples])
+    newest = max((sample for sample in samples if sample[2] == sample[2]), key=lambda sample: sample[1])
+    query = {"query": f'{newest[0]["__name__"]}{{cluster="{cluster}"}}[5s]', "time": newest[1] + 1}
+
+    def stored():
+        server.http.get("/internal/force_flush")  # VictoriaMetrics buffers what it is sent
+        return server.http.get("/api/v1/query", params=query).json()["data"]["result"]
+
+    wait_for(stored, "the samples")
+
+
+def policy_for(url, cluster):
+    return parse_policy(
+        f"telemetry: {{source: prometheus, prometheus: {{url: '{url}', selector: {{cluster: '{cluster}'}}}}}}"
+    )
+
+
+def scrapes(node, moments):
+    rows = ((row, at) for at in moments for row in dcgm_rows(node, at))
+    return [(row.labels | {"__name__": name}, at, value) for row, at in rows for name, value in row.values.items()]
+
+
+def busy_and_idle():
+    node = SimulatedNode("n", cards=2)
+    for activity in ("busy", "idle"):
+        node.assign(Tenant("", "ml", activity, "main", activity), 1)
+    return node
+
+
+@behind_limits
+def test_it_reads_every_sample_at_its_time_and_a_new_name_at_once(server, cluster, strict):
+    now, node = time.time() // 1, busy_and_idle()
+    samples = scrapes(node, [now - 10, now - 1])
+    store(server, cluster, samples)
+
+    async def run():
+        async with proxied(server.url, strict) as (proxy, session):
+            source, settings = PrometheusSource(session, dict), policy_for(proxy.url, cluster).telemetry
+            first = await source.read(settings, [], {"n"})
+            proxy.queries.clear()
+            second = await source.read(settings, [], {"n"})
+            assert (first.fault, second.fault, proxy.refused) == ("", "", int(strict))
+            assert len(proxy.queries) < 20
+            assert sorted(
+                (r.pods[0].name, now - r.at, r.values[Signal.UTILIZATION], len(r.values)) for r in second.readings
+            ) == [
+                ("busy", 1, 93, 12),
+                ("busy", 10, 93, 12),
+                ("idle", 1, 0, 12),
+                ("idle", 10, 0, 12),
+            ]
+            # Only the limits of one service and the delay of another, together, can hide the newest sample.
+            at = now - (40 if strict else 1)
+            store(server, cluster, [(samples[-1][0] | {"__name__": "DCGM_FI_PROF_SM_ACTIVE"}, at, 0.5)])
+            third = await source.read(settings, [], {"n"})
+            assert [(r.pods[0].name, r.values[Signal.SM]) for r in third.readings if Signal.SM in r.values] == [
+                ("idle", 0.5)
+            ]
+
+    asyncio.run(run())
+
+
+def test_the_end_of_a_series_is_no_reading_and_garbage_is_invalid(server, cluster):
+    now, node = time.time() // 1, busy_and_idle()
+    garbage = {"DCGM_FI_DEV_GPU_UTIL": float("inf")}
+    samples = [(labels, at, garbage.get(labels["__name__"], value)) for labels, at, value in scrapes(node, [now - 10])]
+    store(server, cluster, samples + [(labels, now - 5, STALE) for labels, _, _ in samples])
+
+    async def run():
+        async with proxied(server.url) as (proxy, session):
+            return await PrometheusSource(session, dict).read(policy_for(proxy.url, cluster).telemetry, [], {"n"})
+
+    assert [(now - r.at, r.invalid) for r in asyncio.run(run()).readings] == [(10, (Signal.UTILIZATION,))] * 2
+
+
+@behind_limits
+def test_cpu_use_is_a_rate_of_fresh_samples_or_is_missing(server, cluster, strict):
+    now = time.time() // 1
+    counters = {  # by age in seconds
+        "steady": {age: 2 * (600 - age) for age in range(600, 0, -15)},
+        "asleep": dict.fromkeys(range(600, 0, -15), 7),
+        "waking": dict.fromkeys(range(600, 10, -15), 7) | {3: 7 + 12 * 4},
+        "unseen": dict.fromkeys(range(600, 180, -15), 7) | {185: 7},
+        "seen-once": {40: 7},
+    }
+    samples = [
+        ({"__name__": CPU, "namespace": "ml", "pod": pod, "container": container}, now - age, value)
+        for pod, points in counters.items()
+        for container in ("main", "POD")
+        for age, value in points.items()
+    ]
+    store(server, cluster, samples)
+
+    async def run():
+        async with proxied(server.url, strict) as (proxy, session):
+            policy, elsewhere = policy_for(proxy.url, cluster), policy_for(proxy.url, "another")
+            assert [await Cadvisor(session, dict).look_for(each, now) for each in (policy, elsewhere)] == [True, False]
+            return await Cadvisor(session, dict).read(["ml", "other"], policy, now)
+
+    found = {pod: usage.cores for (_, pod), usage in asyncio.run(run()).items()}
+    assert (found["steady"], found["asleep"]) == ({"main": pytest.approx(2, rel=0.1)}, {"main": 0})
+    if not strict:
+        assert (found.keys(), found["waking"]) == ({"steady", "asleep", "waking"}, {"main": pytest.approx(4)})
+
+
+@behind_limits
+@pytest.mark.parametrize("mark", PARTIAL, ids=["warnings", "isPartial"])
+def test_one_partial_answer_spoils_the_whole_read(server, cluster, strict, mark):
+    now = time.time() // 1
+    store(server, cluster, scrapes(busy_and_idle(), [now - 40]))
+
+    async def run():
+        async with proxied(server.url, strict) as (proxy, session):
+            policy = policy_for(proxy.url, cluster)
+            for start in ("DCGM_FI_DEV_GPU_UTIL{", "count(", "vector("):
+                proxy.spoil = lambda query, start=start: query.startswith(start) and mark
+                snapshot = await PrometheusSource(session, dict).read(policy.telemetry, [], {"n"})
+                assert (snapshot.readings, "partial" in snapshot.fault) == ([], True)
+            proxy.spoil = lambda query: mark
+            for asking in (
+                Cadvisor(session, dict).look_for(policy, now),
+                Cadvisor(session, dict).read(["ml"], policy, now),
+            ):
+                with pytest.raises(FetchError, match="partial"):
+                    await asking
+
+    asyncio.run(run())
