@@ -2,16 +2,24 @@ import argparse
 import asyncio
 import os
 import platform
+from collections.abc import Callable
 
-from bench import admission, sweep
+from bench import admission, backtest, prometheus, sweep
+
+PARTS: dict[str, Callable[[], None]] = {
+    "admission": admission.run,
+    "sweep": lambda: asyncio.run(sweep.run(arguments.sweeps)),
+    "prometheus": prometheus.run,
+    "backtest": lambda: backtest.run(arguments.days, arguments.idle),
+}
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
-parser.add_argument("part", nargs="?", choices=["admission", "sweep"])
+parser.add_argument("part", nargs="?", choices=PARTS)
 parser.add_argument("--sweeps", type=int, default=30, help="of the large fleet; 1000 shows whether memory stays flat")
-arguments = parser.parse_args()
+parser.add_argument("--days", type=int, default=7, help="of history for the backtest")
+parser.add_argument("--idle", type=float, default=0.05, help="the share of that history that is idle, up to 0.5")
+arguments: argparse.Namespace = parser.parse_args()
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-if arguments.part != "sweep":
-    admission.run()
-if arguments.part != "admission":
-    asyncio.run(sweep.run(arguments.sweeps))
+for name in [arguments.part] if arguments.part else PARTS:
+    PARTS[name]()

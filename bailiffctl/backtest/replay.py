@@ -1,140 +1,179 @@
-"""Turns readings into holders, and follows each under several timeouts at once."""
+"""Turns readings into holders and workloads, and moves their clocks on as the reaper would."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from bailiff.gpus.demand import MIG_SLICES, Demand
 from bailiff.gpus.stacks import Stack
-from bailiff.kube.objects import Meta, Pod, PodSpec
+from bailiff.kube.objects import Node, Pod, PodSpec
 from bailiff.overrides import TimeoutInForce
 from bailiff.policy.calendar import parse_window, wall_clock
 from bailiff.policy.model import Policy
-from bailiff.times import HOUR, format_instant
-from bailiffctl.report import Row
+from bailiff.times import DAY, HOUR
+from bailiffctl.backtest.objects import PastObjects
+from bailiffctl.backtest.trials import Reclaim as Reclaim
+from bailiffctl.backtest.trials import Trials
 from reaper.evidence.ledger import Ledger
 from reaper.holders import NO_GPUS, Holder
-from reaper.lifecycle.events import Swept
-from reaper.lifecycle.register import Lifecycles
-from reaper.lifecycle.state import Step
-from reaper.owners.chain import pod_link
+from reaper.owners.chain import Chain, workload_of
+from reaper.owners.groups import marks_of
+from reaper.owners.methods import Method
 from reaper.reasons import Reason
 from reaper.telemetry.readings import PodLabel, Reading, Snapshot
-from reaper.workloads import Workload, group
+from reaper.workloads import Member, group
 
 _SHARES = frozenset([Stack.HAMI])  # any stack that has metrics of its own
+_JUDGED = (Reason.BUSY, Reason.IDLE, Reason.STARTING)
+
+Key = tuple[str, PodLabel]  # a pod, with its node
 
 
-class Reclaim(Row):
-    namespace: str
-    pod: str
-    gpus: float
-    at: str
-    gpu_hours: float = 0  # until the pod went, worked again, or history ends
-    worked_again_at: str | None = None
+@dataclass(eq=False)
+class _Family:
+    """Pods that are, or by their group labels may be, one workload."""
 
-
-@dataclass
-class _Trial:
-    """One holder under one timeout."""
-
-    workload: Workload
-    states: Lifecycles = field(default_factory=Lifecycles)
-    reclaim: Reclaim | None = None
-    reclaimed_at: float = 0
+    name: str
+    pods: dict[str, "_Seen"] = field(default_factory=dict)  # by UID
+    workloads: dict[str, Trials] = field(default_factory=dict)
 
 
 @dataclass
 class _Seen:
+    uid: str
+    chain: Chain
+    family: _Family
     started: float
-    last: float
+    counted_to: float  # in the hours held
+    member: Member = field(init=False)
     devices: dict[str, Reading] = field(default_factory=dict)
-    trials: list[_Trial] = field(default_factory=list)
 
 
 class Replay:
-    def __init__(self, policy: Policy, timeouts: list[float]) -> None:
-        self.reclaims: list[list[Reclaim]] = [[] for _ in range(1 + len(timeouts))]  # the draft's, then each timeout's
+    def __init__(self, policy: Policy, timeouts: list[float], objects: PastObjects | None = None) -> None:
         self.pods = 0
         self.held_gpu_hours = self.unknown_gpu_hours = 0.0
+        self.pods_under: dict[TimeoutInForce, set[str]] = defaultdict(set)  # the draft's timeouts; none that is exempt
+        self._reclaims: list[list[Reclaim]] = [[] for _ in range(1 + len(timeouts))]
         self._policy, self._timeouts, self._ledger = policy, timeouts, Ledger()
+        self._objects = objects or PastObjects(policy)
         self._in_force: list[bool] = []
-        self._seen: dict[tuple[str, PodLabel], _Seen] = {}
+        self._seen: dict[Key, _Seen] = {}
+        self._followed: dict[Key, _Seen] = {}  # those that are not being passed over
+        self._last_seen: dict[str, float] = {}  # by pod UID
+        self._families: dict[str, _Family] = {}
+        self._newest: dict[str, Reading] = {}  # by card
+        self._tidied_at = 0.0
+
+    @property
+    def reclaims(self) -> list[list[Reclaim]]:
+        """The draft's, then each timeout's."""
+        for family in self._families.values():
+            for trials in family.workloads.values():
+                trials.settle()
+        return [sorted(found, key=lambda r: (r.at, r.namespace, r.pod)) for found in self._reclaims]
+
+    def pass_over(self, pods: Collection[Key], cards: Collection[str], now: float) -> None:
+        """These go on as they are until their next readings: the pods work, and no verdict on them can change."""
+        self._followed = {key: seen for key, seen in self._followed.items() if key not in pods}
+        # The ledger would forget what it has learnt of a card that it does not hear of.
+        long_ago, newest = now - min(DAY, self._policy.idle.max_timeout) / 2, self._newest
+        reminders = [replace(old, at=now) for card, old in newest.items() if old.at < long_ago and card in cards]
+        newest.update((reading.card, reading) for reading in reminders)
+        self._ledger.record(Snapshot(reminders, exhaustive=False), (), self._policy, now)
 
     def step(self, readings: list[Reading], now: float) -> None:
         """One sweep, with the readings since the one before."""
-        policy, ledger, settings = self._policy, self._ledger, self._policy.telemetry
+        policy, ledger, last_seen = self._policy, self._ledger, self._last_seen
+        for family in self._update_pods(readings, now):
+            self._regroup(family, now)
+        ledger.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._followed}, policy, now)
+        for seen in self._followed.values():
+            holder, idle = seen.member.holder, seen.member.idle
+            ledger.advance(holder, idle.startup_grace, policy, now, idle.thresholds)
+            hours = holder.demand.cards * (last_seen[seen.uid] - seen.counted_to) / HOUR
+            seen.counted_to = last_seen[seen.uid]
+            self.held_gpu_hours += hours
+            if ledger.clocks[seen.uid].reason not in _JUDGED:
+                self.unknown_gpu_hours += hours
+        for family in {seen.family for seen in self._followed.values()}:
+            for trials in family.workloads.values():
+                trials.sweep(ledger.clocks, last_seen, now)
+        if now - self._tidied_at > HOUR:
+            self._tidied_at = now
+            ledger.keep_only(last_seen.keys(), ledger.nodes.keys())
+
+    def _update_pods(self, readings: list[Reading], now: float) -> set[_Family]:
+        """Returns the families whose members or terms may have changed."""
+        changed, last_seen = set(), self._last_seen
         for reading in readings:
+            self._newest[reading.card] = reading
             for label in reading.pods:
-                self._meet(label, reading, now)
-        if gone := [key for key, seen in self._seen.items() if now - seen.last > settings.max_gap]:
-            for key in gone:
-                del self._seen[key]
-            ledger.keep_only({seen.trials[0].workload.uid for seen in self._seen.values()}, ledger.nodes.keys())
+                key = (reading.node, label)
+                seen = self._followed.get(key) or self._follow(key, reading.at)
+                last_seen[seen.uid] = reading.at
+                if reading.device not in seen.devices:
+                    seen.devices[reading.device] = reading
+                    changed.add(seen.family)
+        oldest = now - self._policy.telemetry.max_gap
+        for key in [key for key, seen in self._followed.items() if last_seen[seen.uid] < oldest]:
+            seen = self._followed.pop(key)
+            del self._seen[key], last_seen[seen.uid], seen.family.pods[seen.uid]
+            self._ledger.clocks.pop(seen.uid, None)
+            changed.add(seen.family)
         if (calendar := self._calendar(now)) != self._in_force:
             self._in_force = calendar
-            for (_, label), seen in self._seen.items():
-                self._regroup(label, seen, now)
-        ledger.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._seen}, policy, now)
-        for seen in self._seen.values():
-            member = seen.trials[0].workload.members[0]
-            ledger.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
-            clock = ledger.clocks[member.holder.uid]
-            if seen.last > now - settings.interval:
-                hours = member.holder.demand.cards * settings.interval / HOUR
-                self.held_gpu_hours += hours
-                self.unknown_gpu_hours += hours * (clock.reason not in (Reason.BUSY, Reason.IDLE, Reason.STARTING))
-            for trial, reclaims in zip(seen.trials, self.reclaims, strict=True):
-                if trial.reclaim:
-                    self._follow(trial, trial.reclaim, clock.busy_at, seen.last)
-                elif clock.idle_since is not None or trial.states[trial.workload.uid].notice:
-                    self._decide(trial, reclaims, now)
+            changed.update(self._families.values())
+        return changed
 
-    def _decide(self, trial: _Trial, reclaims: list[Reclaim], now: float) -> None:
-        workload = trial.workload
-        if (
-            trial.states.rehearse(workload, Swept(self._ledger.clocks, self._policy.telemetry), now).step
-            is Step.RECLAIM
-        ):
-            trial.reclaim = Reclaim(
-                workload.meta.namespace, workload.meta.name, round(workload.cards, 3), format_instant(now)
-            )
-            trial.reclaimed_at = now
-            reclaims.append(trial.reclaim)
-
-    def _follow(self, trial: _Trial, reclaim: Reclaim, busy_at: float, last_seen: float) -> None:
-        reclaim.gpu_hours = round(reclaim.gpus * max(0, last_seen - trial.reclaimed_at) / HOUR, 3)
-        if busy_at > trial.reclaimed_at:  # its owner would have restored it, and it can be reclaimed again
-            reclaim.worked_again_at, trial.reclaim = format_instant(busy_at), None
-
-    def _meet(self, label: PodLabel, reading: Reading, now: float) -> None:
-        if (seen := self._seen.get((reading.node, label))) is None:
-            seen = self._seen[reading.node, label] = _Seen(reading.at, reading.at)
+    def _follow(self, key: Key, at: float) -> _Seen:
+        if key not in self._seen:
+            node, label = key
+            # Readings that give a UID are only about the pod that has it.
+            uid = label.uid if label.uid and label.uid not in self._last_seen else f"{node} {label} {at}"
+            chain = self._objects.chain(label, uid)
+            top = workload_of(chain).item.metadata
+            name = top.namespace if marks_of(top, self._policy.group_by) else top.uid
+            family = self._families.setdefault(name, _Family(name))
+            self._seen[key] = family.pods[uid] = _Seen(uid, chain, family, at, at - self._policy.telemetry.interval)
             self.pods += 1
-        seen.last = reading.at
-        if reading.device not in seen.devices:
-            seen.devices[reading.device] = reading
-            self._regroup(label, seen, now)
+        seen = self._followed[key] = self._seen[key]
+        return seen
 
     def _calendar(self, now: float) -> list[bool]:
         """Which of the profiles' windows are open."""
         at = wall_clock(now, self._policy.time_zone)
         return [parse_window(text).holds(at) for profile in self._policy.profiles for text in profile.match.during]
 
-    def _regroup(self, label: PodLabel, seen: _Seen, now: float) -> None:
-        trials = [_Trial(workload) for workload in self._workloads(label, seen, now)]
-        for old, new in zip(seen.trials, trials, strict=False):
-            old.workload = new.workload
-        seen.trials = seen.trials or trials
+    def _regroup(self, family: _Family, now: float) -> None:
+        held, objects = [(_holder(seen), seen.chain) for seen in family.pods.values()], self._objects
+        namespaces = objects.namespaces({holder.pod.metadata.namespace for holder, _ in held})
+        names = {holder.pod.spec.node_name for holder, _ in held}
+        nodes = {name: (Node(objects.named("Node", name)), NO_GPUS) for name in names}
+        ended, family.workloads = family.workloads, {}
+        for workload in group(held, self._policy, namespaces, nodes, now):
+            if trials := ended.pop(workload.uid, None):
+                trials.regroup(workload)
+            family.workloads[workload.uid] = trials or Trials(
+                workload, self._timeouts, self._reclaims, self._policy.telemetry
+            )
+            for member in workload.members:
+                family.pods[member.holder.uid].member = member
+                if isinstance(workload.method, Method):
+                    self.pods_under[workload.timeout].add(member.holder.uid)
+        for trials in ended.values():
+            trials.settle()
+        if not family.pods:
+            del self._families[family.name]
 
-    def _workloads(self, label: PodLabel, seen: _Seen, now: float) -> list[Workload]:
-        """History knows no owners, so each pod is a workload of its own."""
-        *_, reading = seen.devices.values()
-        meta = Meta(label.name, label.namespace, f"{reading.node} {label} {seen.started}")
-        cards = sum(1 / MIG_SLICES if device.is_mig else 1 for device in seen.devices.values())
-        demand = Demand(
-            cards, len(seen.devices), frozenset([Stack.NVIDIA]) if reading.card else _SHARES, len(reading.pods) > 1
-        )
-        node = NO_GPUS._replace(models=(reading.model,) if reading.model else ())
-        holder = Holder(Pod(meta, PodSpec(node_name=reading.node)), node, demand, started=seen.started)
-        (draft,) = group([(holder, (pod_link(meta),))], self._policy, {}, now=now)
-        others = [draft.members[0]._replace(timeout=TimeoutInForce(seconds, "")) for seconds in self._timeouts]
-        return [draft, *(draft._replace(members=(member,)) for member in others)]
+
+def _holder(seen: _Seen) -> Holder:
+    *_, reading = seen.devices.values()
+    cards = sum(1 / MIG_SLICES if device.is_mig else 1 for device in seen.devices.values())
+    demand = Demand(
+        cards, len(seen.devices), frozenset([Stack.NVIDIA]) if reading.card else _SHARES, len(reading.pods) > 1
+    )
+    node = NO_GPUS._replace(models=(reading.model,) if reading.model else ())
+    return Holder(Pod(seen.chain[0].item.metadata, PodSpec(node_name=reading.node)), node, demand, started=seen.started)

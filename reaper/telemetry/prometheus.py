@@ -13,7 +13,7 @@ import msgspec
 from bailiff.policy.model import Prometheus, Telemetry, any_glob
 from reaper.telemetry import promql
 from reaper.telemetry.http import FetchError
-from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches, decode
+from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches, decode, number
 from reaper.telemetry.readings import Reading, Snapshot
 from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, read_labels
 from reaper.telemetry.targets import Target
@@ -104,6 +104,8 @@ class PrometheusClient(QueryClient):
 
     async def names_to_ask(self, names: Iterable[str], end: float, seconds: float) -> list[str]:
         """Leaves out, many at a time, names that have no sample in the window."""
+        if self.lags:
+            return sorted(names)
         terms = {f"count_over_time({self.series(name)}[{math.ceil(seconds)}s])": name for name in sorted(names)}
         found = []
         for batch in batches(terms):
@@ -169,11 +171,11 @@ def labels_in(text: bytes) -> dict[str, str]:
     return _parsed(text, dict[str, str])
 
 
-def points(values: msgspec.Raw) -> Points:
+def points(values: bytes | msgspec.Raw) -> Points:
     try:
         return _POINTS.decode(values)
     except ValueError:  # such as +Inf
-        return [(at, _number(text)) for at, text in _parsed(values, list[tuple[float, str]])]
+        return [(at, number(text)) for at, text in _parsed(values, list[tuple[float, str]])]
 
 
 def _parsed(text: bytes | msgspec.Raw, kind: type[T]) -> T:
@@ -181,13 +183,6 @@ def _parsed(text: bytes | msgspec.Raw, kind: type[T]) -> T:
         return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError):
         raise FetchError("its answer is not a query result") from None
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.inf  # above every ceiling, and so invalid
 
 
 class PrometheusSource:

@@ -1,6 +1,7 @@
 """Prometheus's query API, as Prometheus and its look-alikes speak it. Only a whole answer is an answer."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -69,6 +70,7 @@ class QueryClient:
         self._dialect = dialect or Dialect()
         if self._dialect.url != settings.url:
             self._dialect.url, self._dialect.refuses_extras = settings.url, False
+        self.lags = False  # whether functions leave out the newest samples, as `now` has found
         self.selector = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.selector.items())
 
     def series(self, name: str, *matchers: str) -> str:
@@ -88,7 +90,9 @@ class QueryClient:
     async def now(self) -> float:
         """VictoriaMetrics has no scalars, and its `time()` can be 30 s slow. A vector's timestamp is right on all."""
         for sample in await self.query("vector(time())", list[Sample]):
-            return sample.value[0]
+            at, evaluated_at = sample.value
+            self.lags = not at - number(evaluated_at) <= 1
+            return at
         raise FetchError("it does not tell the time")
 
     async def _get(self, path: str, params: dict[str, str]) -> bytes:
@@ -118,6 +122,13 @@ def decode(body: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(reply.data.result, type=kind)
     except (ValueError, RecursionError):
         raise FetchError("its answer is not a query result") from None
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def batches(terms: Iterable[str]) -> Iterator[list[str]]:

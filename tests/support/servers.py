@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import httpx
+import pytest
 
 from bailiffctl.sandbox.binaries import binaries, cache_folder
 from bailiffctl.sandbox.processes import Process, own_address, wait_for
@@ -20,6 +21,7 @@ SERVERS = [
     "victoria-metrics/trixie",
     "victoria-metrics/sid",
 ]
+EACH = [pytest.param(name, marks=() if "sandbox" in name else pytest.mark.servers) for name in SERVERS]
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
@@ -62,3 +64,12 @@ class VictoriaMetrics(Process):
 def start(server, folder):
     path = program(server)
     return Prometheus(folder, program=path) if server.startswith("prometheus") else VictoriaMetrics(folder, path)
+
+
+def wait_until_stored(server, selector, at):
+    def stored():
+        server.http.get("/internal/force_flush")  # VictoriaMetrics buffers what it is sent
+        reply = server.http.get("/api/v1/query", params={"query": f"{selector}[5s]", "time": at + 1})
+        return reply.json()["data"]["result"]
+
+    wait_for(stored, "the samples")

@@ -1,0 +1,115 @@
+"""Follows one workload of the past under several timeouts at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bailiff.overrides import TimeoutInForce
+from bailiff.policy.model import Telemetry
+from bailiff.times import HOUR, NEVER, format_instant
+from bailiffctl.report import Row
+from reaper.evidence.clock import Clock, freshness
+from reaper.lifecycle.events import Swept
+from reaper.lifecycle.register import Lifecycles
+from reaper.lifecycle.state import Step
+from reaper.lifecycle.transition import notice_period
+from reaper.workloads import Workload
+
+
+class Reclaim(Row):
+    namespace: str
+    pod: str  # or the name of the workload, where that is no pod
+    gpus: float
+    at: str
+    gpu_hours: float = 0  # until the pod went, worked again, or history ends
+    worked_again_at: str | None = None
+    kind: str = "Pod"
+
+
+@dataclass
+class _Trial:
+    """Under one timeout."""
+
+    workload: Workload
+    found: list[Reclaim]  # shared with all other workloads under this timeout
+    states: Lifecycles = field(default_factory=Lifecycles)
+    reclaim: Reclaim | None = None
+    reclaimed_at: float = 0
+    look_at: float = 0  # nothing is due before then, unless its clocks or its members change
+
+
+class Trials:
+    def __init__(
+        self, draft: Workload, timeouts: Sequence[float], reclaims: Sequence[list[Reclaim]], settings: Telemetry
+    ) -> None:
+        """`reclaims` has a list to add to for the draft, then one for each timeout."""
+        self._timeouts, self._settings = timeouts, settings
+        self._trials = [_Trial(draft, found) for found in reclaims]
+        self._first_reclaim = NEVER  # of those that stand
+        self._working_since: dict[str, float] = {}  # by pod UID: work after a reclaim, while it may yet be a pod's end
+        self._last_seen = 0.0
+        self._idle_since: float | None = None
+        self.regroup(draft)
+
+    def regroup(self, draft: Workload) -> None:
+        self.uids = [member.holder.uid for member in draft.members]
+        self._trials[0].workload, self._look_at = draft, 0.0
+        for trial, seconds in zip(self._trials[1:], self._timeouts, strict=True):
+            members = (member._replace(timeout=TimeoutInForce(seconds, "")) for member in draft.members)
+            trial.workload = draft._replace(members=tuple(members))
+
+    def sweep(self, clocks: Mapping[str, Clock], last_seen: Mapping[str, float], now: float) -> None:
+        idle_since: float | None = 0
+        for uid in self.uids:
+            clock, seen = clocks[uid], last_seen[uid]
+            self._last_seen = max(self._last_seen, seen)
+            idle_since = None if idle_since is None or clock.idle_since is None else max(idle_since, clock.idle_since)
+            # Once the pod is gone, work on its card is the next holder's.
+            if self._first_reclaim < clock.busy_at <= seen:
+                self._working_since.setdefault(uid, clock.busy_at)
+            # Shutting down looks like work too, so the pod must outlive it.
+            if seen > self._working_since.get(uid, NEVER) + freshness(self._settings):
+                self._regret(self._working_since[uid])
+        changed = idle_since != self._idle_since or not self._look_at
+        if changed or now >= self._look_at:
+            self._idle_since = idle_since
+            self._decide(Swept(clocks, self._settings), now, changed)
+
+    def settle(self) -> None:
+        """Brings the hours of the reclaims that stand up to date."""
+        for trial in self._trials:
+            _count_hours(trial, self._last_seen)
+
+    def _decide(self, swept: Swept, now: float, changed: bool) -> None:
+        for trial in self._trials:
+            if not trial.reclaim and (changed or now >= trial.look_at):
+                verdict, workload = trial.states.rehearse(trial.workload, swept, now), trial.workload
+                trial.look_at = next_look(workload, verdict.step, verdict.deadline, trial.states, now)
+                if verdict.step is Step.RECLAIM:
+                    meta, cards = workload.meta, round(workload.cards, 3)
+                    trial.reclaim = Reclaim(meta.namespace, meta.name, cards, format_instant(now), kind=workload.top.item.kind)
+                    trial.reclaimed_at, self._first_reclaim = now, min(now, self._first_reclaim)
+                    trial.found.append(trial.reclaim)
+        self._look_at = min((trial.look_at for trial in self._trials if not trial.reclaim), default=NEVER)
+
+    def _regret(self, worked_at: float) -> None:
+        """Its owner would have restored it, and it can be reclaimed again."""
+        for trial in self._trials:
+            if trial.reclaim and trial.reclaimed_at < worked_at:
+                _count_hours(trial, worked_at)
+                trial.reclaim.worked_again_at, trial.reclaim = format_instant(worked_at), None
+        self._first_reclaim = min((trial.reclaimed_at for trial in self._trials if trial.reclaim), default=NEVER)
+        self._working_since, self._look_at = {}, 0
+
+
+def next_look(workload: Workload, step: Step, deadline: float | None, states: Lifecycles, now: float) -> float:
+    """The earliest time at which a warning or a reclaim can be due."""
+    if step is not Step.NONE:
+        return now
+    if notice := states[workload.uid].notice:
+        return notice.deadline
+    return NEVER if deadline is None else deadline - notice_period(workload)
+
+
+def _count_hours(trial: _Trial, until: float) -> None:
+    if trial.reclaim:
+        trial.reclaim.gpu_hours = round(trial.reclaim.gpus * max(0, until - trial.reclaimed_at) / HOUR, 3)

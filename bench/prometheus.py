@@ -1,0 +1,115 @@
+"""What reading 10,000 GPUs from a real Prometheus costs the reaper, against scraping their exporters."""
+
+import asyncio
+import multiprocessing
+import resource
+import tempfile
+import time
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from statistics import median
+
+import aiohttp
+
+from bailiff.policy.model import Policy
+from bailiff.policy.parse import parse_policy
+from bailiffctl.sandbox.exporters import DCGM_PORT
+from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
+from bailiffctl.sandbox.processes import own_address
+from bailiffctl.sandbox.prometheus import Prometheus
+from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
+from bench.fleet import CARDS, NAMESPACES, page_of, serve_pages
+from bench.report import report
+from reaper.evidence.ledger import Ledger
+from reaper.telemetry.direct import DirectSource
+from reaper.telemetry.prometheus import PrometheusSource
+from reaper.telemetry.readings import Source
+from reaper.telemetry.series import METRICS
+from reaper.telemetry.targets import Target
+
+NODES, READS = 1250, 4  # the first read is not counted
+
+
+def run() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    addresses: set[str] = set()
+    while len(addresses) < NODES:
+        addresses.add(own_address())
+    nodes = [SimulatedNode(f"node-{number}", CARDS, address=address) for number, address in enumerate(addresses)]
+    for number, node in enumerate(nodes):
+        for index in range(CARDS):
+            activity = ("busy", "idle")[index % 2]
+            node.assign(Tenant("", f"team-{number % NAMESPACES}", f"{activity}-{number}-{index}", "main", activity), 1)
+    ready = multiprocessing.Event()
+    exporters = multiprocessing.Process(target=_export, args=({n.address: page_of(n) for n in nodes}, ready))
+    exporters.start()
+    with tempfile.TemporaryDirectory() as folder:
+        prometheus = Prometheus(Path(folder) / "prometheus")
+        try:
+            policy = parse_policy(f"telemetry: {{prometheus: {{url: '{prometheus.url}'}}}}")
+            _fill(prometheus, nodes, policy.telemetry.interval)
+            ready.wait(60)
+            asyncio.run(_compare(nodes, policy))
+        finally:
+            prometheus.kill()
+            exporters.kill()
+
+
+def _export(pages: dict[str, bytes], ready: Event) -> None:
+    async def serve() -> None:
+        server = await serve_pages(pages)
+        ready.set()
+        await server.serve_forever()
+
+    asyncio.run(serve())
+
+
+def _fill(prometheus: Prometheus, nodes: list[SimulatedNode], interval: float) -> None:
+    """Also the scrapes of the next ten minutes, so that Prometheus has only the queries to work on."""
+    moments = [time.time() // 1 + interval * index for index in range(-3, 20)]
+    model = nodes[0]
+    rows = [[(at, gpu.row(model, at).values) for at in moments] for gpu in model.gpus]
+    samples = [
+        {name: b"".join(encode_sample(at, row[name]) for at, row in own) for name in own[0][1] if name in METRICS}
+        for own in rows
+    ]
+    for node in nodes:
+        target = {"job": "nvidia-dcgm-exporter", "instance": f"{node.address}:{DCGM_PORT}"}
+        series = []
+        for gpu, by_name in zip(node.gpus, samples, strict=True):
+            labels = gpu.row(node, 0).labels | target
+            series += [encode_labels(labels | {"__name__": name}) + points for name, points in by_name.items()]
+        send(prometheus.http, series)
+
+
+async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
+    names, settings = {node.name for node in nodes}, policy.telemetry
+    targets = [Target(n.name, n.name, n.address, f"http://{n.address}:{DCGM_PORT}/metrics", True) for n in nodes]
+    requests: list[None] = []
+
+    async def count(*_: object) -> None:
+        requests.append(None)
+
+    async def cost(source: Source, ledger: Ledger) -> float:
+        """With judging the readings, as a query returns more of them."""
+        requests.clear()
+        started = time.process_time()
+        snapshot = await source.read(settings, targets, names)
+        ledger.record(snapshot, names, policy, time.time())
+        spent = time.process_time() - started
+        if len({reading.device for reading in snapshot.readings}) != NODES * CARDS:
+            raise RuntimeError(f"not every GPU was read: {snapshot.fault or min(snapshot.faults.values(), default='')}")
+        return spent
+
+    trace = aiohttp.TraceConfig()
+    trace.on_request_start.append(count)
+    async with aiohttp.ClientSession() as plain, aiohttp.ClientSession(trace_configs=[trace]) as traced:
+        sources = [(DirectSource(plain, dict), Ledger()), (PrometheusSource(traced, dict), Ledger())]
+        costs, began = [], time.monotonic()
+        for index in range(READS):
+            # At the reaper's own pace, since a query reaches back to the one before.
+            await asyncio.sleep(began + index * settings.interval - time.monotonic())
+            costs.append([await cost(*each) for each in sources])
+    scraped, queried = map(median, zip(*costs[1:], strict=True))
+    figures = f"{queried:.2f} s of CPU in {len(requests)} queries, scraping {scraped:.2f} s, ratio {queried / scraped:.2f}"
+    report("one read of 10,000 GPUs from Prometheus", figures, "at most 1", queried <= scraped)
