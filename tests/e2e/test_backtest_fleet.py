@@ -16,7 +16,7 @@ from bailiffctl.sandbox.scenarios import dcgm_rows
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusClient
 from tests.support import history, servers
-from tests.support.proxy import proxied
+from tests.support.query_proxy import proxied
 
 HOURS = 6
 # By node: its settings, its scenario from each hour on, and each card's "pod activity" from each hour on.

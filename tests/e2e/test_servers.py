@@ -14,7 +14,7 @@ from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusSource
 from reaper.telemetry.readings import Signal
 from tests.support import history, servers
-from tests.support.proxy import proxied
+from tests.support.query_proxy import proxied
 
 STALE = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]  # Prometheus's mark on a series that has ended
 CPU = "container_cpu_usage_seconds_total"
