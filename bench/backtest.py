@@ -103,7 +103,9 @@ async def _every_sample(url: str) -> history.Backtest:
     async with aiohttp.ClientSession() as session:
         client = PrometheusClient(session, model.Prometheus(url=url), {}, 600)
         seconds = SLICE_HOURS * HOUR
-        return await history.backtest(client, model.Policy(), seconds, history.TIMEOUTS, lambda _: None, every_sample=True)
+        return await history.backtest(
+            client, model.Policy(), seconds, history.TIMEOUTS, lambda _: None, every_sample=True
+        )
 
 
 def _cpu_seconds(process: Process) -> float:

@@ -111,5 +111,7 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
             await asyncio.sleep(began + index * settings.interval - time.monotonic())
             costs.append([await cost(*each) for each in sources])
     scraped, queried = map(median, zip(*costs[1:], strict=True))
-    figures = f"{queried:.2f} s of CPU in {len(requests)} queries, scraping {scraped:.2f} s, ratio {queried / scraped:.2f}"
+    figures = (
+        f"{queried:.2f} s of CPU in {len(requests)} queries, scraping {scraped:.2f} s, ratio {queried / scraped:.2f}"
+    )
     report("one read of 10,000 GPUs from Prometheus", figures, "at most 1", queried <= scraped)

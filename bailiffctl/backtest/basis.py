@@ -1,16 +1,10 @@
 """What a backtest's figures rest on: the history that there was, and the timeouts that the draft gave."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
 
 from bailiff.overrides import TimeoutInForce
-from bailiff.policy.model import Policy
 from bailiff.times import format_duration
-from bailiffctl.backtest.replay import Replay
 from bailiffctl.report import Row
-from reaper.owners.methods import Method
-from reaper.workloads import Workload
 
 
 class Applied(Row):
@@ -32,19 +26,7 @@ class Coverage:
             self.first, self.last = self.first or at, max(self.last, at)
 
 
-class TallyingReplay(Replay):
-    def __init__(self, policy: Policy, timeouts: list[float]) -> None:
-        super().__init__(policy, timeouts)
-        self._pods_under: dict[TimeoutInForce, set[str]] = defaultdict(set)
-
-    @property
-    def applied(self) -> list[Applied]:
-        """The commonest first. Exempt pods are left out."""
-        found = (Applied(format_duration(t.seconds), t.source, len(pods)) for t, pods in self._pods_under.items())
-        return sorted(found, key=lambda each: -each.pods)
-
-    def _workloads(self, *arguments: Any, **keywords: Any) -> list[Workload]:
-        draft, *_ = workloads = super()._workloads(*arguments, **keywords)
-        if isinstance(draft.method, Method):
-            self._pods_under[draft.timeout].update(member.holder.uid for member in draft.members)
-        return workloads
+def applied(pods_under: Mapping[TimeoutInForce, Sized]) -> list[Applied]:
+    """The commonest first."""
+    found = (Applied(format_duration(t.seconds), t.source, len(pods)) for t, pods in pods_under.items())
+    return sorted(found, key=lambda each: (-each.pods, each.source))

@@ -1,22 +1,27 @@
 """Reads history in bounded chunks, and sums up what the replay found."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from bailiff.policy.model import Policy
 from bailiff.times import HOUR, MINUTE, format_duration, format_instant
-from bailiffctl.backtest.basis import Applied, Coverage, TallyingReplay
-from bailiffctl.backtest.replay import Reclaim
+from bailiffctl.backtest.basis import Applied, Coverage, applied
+from bailiffctl.backtest.objects import PastObjects
+from bailiffctl.backtest.outline import MAX_STRETCHES, Outline, Stretch
+from bailiffctl.backtest.replay import Reclaim, Replay
 from bailiffctl.report import Row
+from reaper.evidence.clock import freshness
 from reaper.telemetry.prometheus import NODE_LABELS, PrometheusClient
 from reaper.telemetry.readings import Reading
+from reaper.telemetry.series import METRICS
 
 TIMEOUTS = [30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 24 * HOUR]
 _READINGS_PER_CHUNK = 50_000
-_MAX_CHUNK = 2 * HOUR
+_SWEEPS_PER_STRETCH = 20  # enough work to learn a card's working power from
 CAVEATS = (
-    "History knows no owners, so each pod counts alone; a busy sibling would have protected some of these.",
-    "It knows no overrides, labels or kinds: only profiles and exemptions by namespace, pod name or GPU model apply.",
+    "History knows no overrides or annotations, and owners and labels only as far as kube-state-metrics exports them.",
+    "Work in a pod's last moments is taken for its shutdown, and is no regret.",
     "Signs of life, budgets, reclaimWhen and the mass-idle hold are left out, and nobody answers a warning.",
     "GPUs whose series name no pod are left out. A MIG instance counts as 1/7 card, and a shared card as a whole one.",
 )
@@ -46,26 +51,33 @@ class Backtest(Row):
 
 
 async def backtest(
-    client: PrometheusClient, policy: Policy, seconds: float, timeouts: list[float], progress: Callable[[float], None]
+    client: PrometheusClient,
+    policy: Policy,
+    seconds: float,
+    timeouts: list[float],
+    progress: Callable[[float], None],
+    every_sample: bool = False,
 ) -> Backtest:
-    """Raises FetchError."""
-    end = await client.now()
-    replay, interval = TallyingReplay(policy, timeouts), policy.telemetry.interval
-    coverage = Coverage(policy.telemetry.max_gap)
-    position, sweeps = end - seconds, 4
-    # Chunks grow while history is empty, and must still be small enough for today's fleet when it begins.
-    most = min(_MAX_CHUNK / interval, _fitting(sweeps, await client.readings(end, sweeps * interval, _node)))
-    while position < end:
-        moments = [position + interval * (index + 1) for index in range(sweeps)]
-        readings = await client.readings(moments[-1], moments[-1] - position, _node)
-        times = [reading.at for reading in readings]
-        coverage.add(times)
-        for moment in moments:
-            if position < end:
+    """With `every_sample`, plain work is replayed too, which is much slower. Raises FetchError."""
+    end, objects, settings = await client.now(), PastObjects(policy), policy.telemetry
+    replay, coverage, interval = Replay(policy, timeouts, objects), Coverage(settings.max_gap), settings.interval
+    # After one stretch of work, whatever was going on before it has been settled.
+    sweeps = max(_SWEEPS_PER_STRETCH, math.ceil(2 * max(settings.max_gap, freshness(settings)) / interval))
+    position = end - seconds
+    async for stretch in _stretches(client, policy, objects, position, end, sweeps * interval, every_sample):
+        replay.pass_over(stretch.passed_pods, stretch.passed_cards, position)
+        moments = [at for index in range(sweeps) if (at := position + interval * (index + 1)) - interval < end]
+        size = max(1, sweeps * _READINGS_PER_CHUNK // max(1, stretch.readings))
+        for first in range(0, len(moments), size):
+            chunk = moments[first : first + size]
+            readings = await _readings(client, stretch, position, chunk[-1])
+            times = [reading.at for reading in readings]
+            coverage.add(chunk if stretch.passed_cards else times)
+            for moment in chunk:
                 replay.step(readings[bisect_right(times, position) : bisect_right(times, moment)], moment)
                 position = moment
         progress(1 - max(0, end - position) / seconds)
-        sweeps = max(1, int(min(2 * sweeps, most, _fitting(sweeps, readings))))
+    reclaims, terms = replay.reclaims, applied(replay.pods_under)
     draft, *others = (
         Outcome(
             format_duration(timeout),
@@ -73,10 +85,10 @@ async def backtest(
             round(sum(r.gpu_hours for r in found), 2),
             sum(bool(r.worked_again_at) for r in found),
         )
-        for timeout, found in zip([policy.idle.timeout, *timeouts], replay.reclaims, strict=True)
+        for timeout, found in zip([policy.idle.timeout, *timeouts], reclaims, strict=True)
     )
-    if len({each.timeout for each in replay.applied}) == 1:
-        draft.timeout = replay.applied[0].timeout
+    if len({each.timeout for each in terms}) == 1:
+        draft.timeout = terms[0].timeout
     hours = (round(replay.held_gpu_hours, 2), round(replay.unknown_gpu_hours, 2))
     return Backtest(
         format_instant(end - seconds),
@@ -85,17 +97,45 @@ async def backtest(
         *hours,
         draft,
         others,
-        replay.reclaims[0],
-        applied=replay.applied,
+        reclaims[0],
+        (*objects.ignored(), *CAVEATS),
+        applied=terms,
         covered_from=format_instant(coverage.first) if coverage.first else None,
         covered_to=format_instant(coverage.last) if coverage.last else None,
         covered_hours=round(coverage.seconds / HOUR, 2),
     )
 
 
-def _fitting(sweeps: int, readings: list[Reading]) -> float:
-    """How many sweeps fit one chunk, where `sweeps` gave these readings."""
-    return sweeps * _READINGS_PER_CHUNK / max(1, len(readings))
+async def _stretches(
+    client: PrometheusClient,
+    policy: Policy,
+    objects: PastObjects,
+    start: float,
+    end: float,
+    length: float,
+    every_sample: bool,
+) -> AsyncIterator[Stretch]:
+    """Before each is given, `objects` has learnt about its pods."""
+    total = math.ceil((end - start) / length)
+    names: set[str] = set()
+    for first in range(0, total, MAX_STRETCHES):
+        count = min(MAX_STRETCHES, total - first)
+        since, span = start + (first - 1) * length, (count + 2) * length
+        outline = Outline(client, policy, since, length, count + 2)
+        await outline.read([*names, *await client.names_to_ask(METRICS.keys() - names, since + span, span)], _node)
+        await objects.learn(client, outline.pods, since + span, span)
+        names = outline.names
+        # A pod must be met before it is passed over, and met again before history ends.
+        for stretch in outline.stretches([i for i in range(count) if every_sample or first + i in (0, total - 1)]):
+            yield stretch
+
+
+async def _readings(client: PrometheusClient, stretch: Stretch, start: float, end: float) -> list[Reading]:
+    found = []
+    for names, matchers in ((stretch.card_names, stretch.matchers), (stretch.share_names, [""])):
+        if names:
+            found += await client.readings(end, end - start, _node, names, matchers)
+    return sorted((reading for reading in found if reading.card not in stretch.passed_cards), key=lambda r: r.at)
 
 
 def _node(labels: Mapping[str, str]) -> str:

@@ -34,13 +34,15 @@ class PastObjects:
             "Namespace": {key for match in matches for key in match.namespace_labels},
             "Node": {key for match in matches for key in match.node_labels},
         }
-        self._keys = self._matched | dict.fromkeys(_LABELLED_OWNERS, set(policy.exempt.labels))
+        self._keys = self._matched | {kind: set(policy.exempt.labels) for kind in _LABELLED_OWNERS}
         self._keys["Pod"] = self._keys["Pod"] | set(policy.group_by)
         self._asked: set[Key] = set()
         self._owners: dict[Key, Key | None] = {}
         self._labels: dict[Key, dict[str, str]] = defaultdict(dict)
 
-    async def learn(self, client: QueryClient, pods: Iterable[tuple[str, PodLabel]], end: float, seconds: float) -> None:
+    async def learn(
+        self, client: QueryClient, pods: Iterable[tuple[str, PodLabel]], end: float, seconds: float
+    ) -> None:
         """About these pods and their nodes, from this window. Raises FetchError."""
         new: set[Key] = set()
         for node, pod in pods:
@@ -100,7 +102,9 @@ class PastObjects:
                     f"No {kind.lower()} shows the label {' or '.join(missing)} in kube_{kind.lower()}_labels, so what "
                     "the draft matches by that is ignored. See kube-state-metrics' --metric-labels-allowlist."
                 )
-        seen = {owner[0].lower() for owner in self._owners.values() if owner} | (_ALWAYS_SEEN if self._owners else set())
+        seen = {owner[0].lower() for owner in self._owners.values() if owner} | (
+            _ALWAYS_SEEN if self._owners else set()
+        )
         kinds = {kind for profile in self._policy.profiles for kind in profile.match.kinds}
         if missing := sorted(kind for kind in kinds if kind.lower() not in seen | {"pod"}):
             said.append(f"History shows no owner of the kind {' or '.join(missing)}, so matches by that are ignored.")

@@ -19,6 +19,7 @@ from reaper.telemetry.readings import PodLabel, Signal
 from reaper.telemetry.series import METRICS, Row, read_labels
 
 MAX_STRETCHES = 46  # with one on either side, fewer than the 50 points from which VictoriaMetrics moves a range's start
+_FEW_CARDS = 100
 
 
 @dataclass
@@ -137,7 +138,9 @@ class Outline:
             for text, values in (await self._summary("max_over_time", name)).items():
                 if text in self._tracks and text in lowest:
                     highs, lows = self._figures(values), self._figures(lowest[text])
-                    plain = sum([bit for bit, low in lows.items() if floor < low <= highs.get(bit, 0) <= metric.ceiling])
+                    plain = sum(
+                        [bit for bit, low in lows.items() if floor < low <= highs.get(bit, 0) <= metric.ceiling]
+                    )
                     if not self._tracks[text].row.pod:
                         plain |= sum([bit for bit, high in highs.items() if high == 0])
                     found[text] = found.get(text, plain) & plain
@@ -179,9 +182,10 @@ class Outline:
 
 
 def _matchers(wanted: list[_Track], passed: int) -> list[str]:
+    """Where most of a large fleet is wanted, one query for all of it is quicker than many by UUID."""
     by_label: dict[str, set[str]] = defaultdict(set)
     for track in wanted:
-        if track.card_label is None or len(wanted) > passed:
+        if track.card_label is None or not passed or len(wanted) > max(passed, _FEW_CARDS):
             return [""]
         by_label[track.card_label[0]].add(track.card_label[1])
     return [matcher for label, values in by_label.items() for matcher in one_of(label, values)]

@@ -24,6 +24,10 @@ class Reclaim(Row):
     worked_again_at: str | None = None
     kind: str = "Pod"
 
+    @property
+    def name(self) -> str:
+        return self.pod if self.kind == "Pod" else f"{self.kind.lower()}/{self.pod}"
+
 
 @dataclass
 class _Trial:
@@ -86,7 +90,9 @@ class Trials:
                 trial.look_at = next_look(workload, verdict.step, verdict.deadline, trial.states, now)
                 if verdict.step is Step.RECLAIM:
                     meta, cards = workload.meta, round(workload.cards, 3)
-                    trial.reclaim = Reclaim(meta.namespace, meta.name, cards, format_instant(now), kind=workload.top.item.kind)
+                    trial.reclaim = Reclaim(
+                        meta.namespace, meta.name, cards, format_instant(now), kind=workload.top.item.kind
+                    )
                     trial.reclaimed_at, self._first_reclaim = now, min(now, self._first_reclaim)
                     trial.found.append(trial.reclaim)
         self._look_at = min((trial.look_at for trial in self._trials if not trial.reclaim), default=NEVER)

@@ -115,7 +115,7 @@ def _print(result: Backtest) -> None:
         say()
         rows = [
             (
-                f"{r.namespace}/{r.pod}",
+                f"{r.namespace}/{r.name}",
                 r.gpus,
                 local_time(r.at),
                 r.gpu_hours,
@@ -125,5 +125,5 @@ def _print(result: Backtest) -> None:
         ]
         table(["THE DRAFT RECLAIMS", "GPUS", "AT", "GPU-HOURS", "WORKED AGAIN"], rows)
     say()
-    for caveat in ("A regret is a reclaimed pod that worked again later.", *result.caveats):
+    for caveat in ("A regret is a reclaimed workload that worked again later.", *result.caveats):
         say(caveat, lead="- ")

@@ -43,7 +43,11 @@ def _unpack(name, release, folder):
         raise RuntimeError(f"fetching {name} needs apt-get; or put the program into {folder.parent}")
     (folder / "sources.list").write_text(f"deb [signed-by={_KEYRING}] http://deb.debian.org/debian {release} main\n")
     (folder / "lists/partial").mkdir(parents=True)
-    places = {"Etc::SourceList": folder / "sources.list", "Etc::SourceParts": "/dev/null", "State::Lists": folder / "lists"}
+    places = {
+        "Etc::SourceList": folder / "sources.list",
+        "Etc::SourceParts": "/dev/null",
+        "State::Lists": folder / "lists",
+    }
     apt = ["apt-get", "-qq", *(f"-oDir::{key}={value}" for key, value in (places | {"Cache": folder}).items())]
     subprocess.run([*apt, "update"], check=True)
     subprocess.run([*apt, "download", f"{name}/{release}"], cwd=folder, check=True)
