@@ -4,18 +4,21 @@ import os
 import platform
 from collections.abc import Callable
 
+from bailiffctl.sandbox.servers import SERVERS
 from bench import admission, backtest, prometheus, sweep
 
 PARTS: dict[str, Callable[[], None]] = {
     "admission": admission.run,
     "sweep": lambda: asyncio.run(sweep.run(arguments.sweeps)),
     "prometheus": prometheus.run,
-    "backtest": lambda: backtest.run(arguments.days, arguments.idle),
+    "backtest": lambda: backtest.run(arguments.server, arguments.days, arguments.idle),
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("part", nargs="?", choices=PARTS)
 parser.add_argument("--sweeps", type=int, default=30, help="of the large fleet; 1000 shows whether memory stays flat")
+# Prometheus would take many times as long to load the history.
+parser.add_argument("--server", choices=SERVERS, default="victoria-metrics/trixie", help="that holds the history")
 parser.add_argument("--days", type=int, default=7, help="of history for the backtest")
 parser.add_argument("--idle", type=float, default=0.05, help="the share of that history that is idle, up to 0.5")
 arguments: argparse.Namespace = parser.parse_args()

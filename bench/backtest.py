@@ -1,4 +1,4 @@
-"""`backtest` on a week of 1,000 GPUs in a real Prometheus, against replaying every sample."""
+"""`backtest` on a week of 1,000 GPUs in a real server, against replaying every sample."""
 
 import asyncio
 import json
@@ -16,9 +16,9 @@ import aiohttp
 from bailiff.policy import model
 from bailiff.times import HOUR
 from bailiffctl.backtest import history
+from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.processes import Process, clean_environment
-from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
 from bailiffctl.sandbox.services import COMMAND
 from bench.fleet import CARDS, NAMESPACES
@@ -29,17 +29,17 @@ from reaper.telemetry.series import METRICS
 NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 2
 
 
-def run(days: int, idle_share: float) -> None:
+def run(name: str, days: int, idle_share: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        prometheus = Prometheus(Path(folder) / "prometheus")
+        server = servers.start(name, Path(folder) / "server")
         try:
-            fill(prometheus, 24 * days, idle_share)
-            measure(prometheus, 24 * days, idle_share)
+            fill(server, 24 * days, idle_share)
+            measure(server, 24 * days, idle_share)
         finally:
-            prometheus.kill()
+            server.kill()
 
 
-def fill(prometheus: Prometheus, hours: int, idle_share: float) -> None:
+def fill(server: servers.Server, hours: int, idle_share: float) -> None:
     """Cards that do the same in an hour share its samples, which keeps this quick."""
     start = time.time() // 1 - hours * HOUR
     models = {activity: SimulatedNode(activity, cards=1) for activity in ("busy", "idle")}
@@ -64,7 +64,8 @@ def fill(prometheus: Prometheus, hours: int, idle_share: float) -> None:
                     encoded[pod, name] = encode_labels(labels | holder | {"__name__": name})
                 series.append(encoded[pod, name] + points)
         for first in range(0, len(series), 2000):
-            send(prometheus.http, series[first : first + 2000])
+            send(server.http, series[first : first + 2000])
+    servers.wait_until_stored(server, name, start + hours * HOUR - SCRAPE_SECONDS)
 
 
 def _lives(dice: random.Random, idle_share: float) -> Iterator[tuple[str, str]]:
@@ -76,21 +77,21 @@ def _lives(dice: random.Random, idle_share: float) -> Iterator[tuple[str, str]]:
             yield pod, "idle" if idle_from <= hour < idle_from + hours // 2 else "busy"
 
 
-def measure(prometheus: Prometheus, hours: int, idle_share: float) -> None:
-    served = _cpu_seconds(prometheus)
-    command = [*COMMAND, "backtest", "--prometheus", prometheus.url, "--since", f"{hours}h", "-o", "json"]
+def measure(server: servers.Server, hours: int, idle_share: float) -> None:
+    served = _cpu_seconds(server)
+    command = [*COMMAND, "backtest", "--prometheus", server.url, "--since", f"{hours}h", "-o", "json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as process:
         assert process.stdout
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
-    cpu, served = usage.ru_utime + usage.ru_stime, _cpu_seconds(prometheus) - served
+    cpu, served = usage.ru_utime + usage.ru_stime, _cpu_seconds(server) - served
 
     started = time.process_time()
-    reference = asyncio.run(_every_sample(prometheus.url))
+    reference = asyncio.run(_every_sample(server.url))
     baseline = (time.process_time() - started) * result["heldGpuHours"] / reference.held_gpu_hours
     report(
         f"backtest of {hours} h of {NODES * CARDS:,} GPUs, {idle_share:.0%} idle",
-        f"{cpu:.1f} s of CPU (and {served:.0f} s of Prometheus's) for {result['pods']:,} pods and "
+        f"{cpu:.1f} s of CPU (and {served:.0f} s of the server's) for {result['pods']:,} pods and "
         f"{result['draft']['reclaims']} reclaims; sample by sample {baseline:.0f} s, ratio {baseline / cpu:.1f}",
         "20 times less",
         baseline >= 20 * cpu,

@@ -11,12 +11,14 @@ from bailiff.policy.parse import parse_policy
 from bailiff.times import HOUR, parse_instant
 from bailiffctl.backtest import trials
 from bailiffctl.backtest.history import backtest
+from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.scenarios import dcgm_rows
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusClient
-from tests.support import history, servers
+from tests.support import history
 from tests.support.query_proxy import proxied
+from tests.support.servers import EACH_SERVER
 
 HOURS = 6
 # By node: its settings, its scenario from each hour on, and each card's "pod activity" from each hour on.
@@ -114,7 +116,7 @@ def scrape(nodes, offset, at):
     yield from ((labels | {"namespace": "ml"}, at, 1) for labels in OBJECTS)
 
 
-@pytest.fixture(scope="module", params=servers.EACH)
+@pytest.fixture(scope="module", params=EACH_SERVER)
 def past(request, tmp_path_factory):
     server = servers.start(request.param, tmp_path_factory.mktemp("fleet") / "server")
     start = time.time() // 1 - HOURS * HOUR

@@ -7,14 +7,16 @@ import time
 import pytest
 
 from bailiff.policy.parse import parse_policy
+from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.scenarios import dcgm_rows
 from reaper.signs.cadvisor import Cadvisor
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusSource
 from reaper.telemetry.readings import Signal
-from tests.support import history, servers
+from tests.support import history
 from tests.support.query_proxy import proxied
+from tests.support.servers import EACH_SERVER
 
 STALE = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]  # Prometheus's mark on a series that has ended
 CPU = "container_cpu_usage_seconds_total"
@@ -22,7 +24,7 @@ PARTIAL = [{"warnings": ["a store did not answer"]}, {"isPartial": True}]
 behind_limits = pytest.mark.parametrize("strict", [False, True], ids=["plain", "strict"])
 
 
-@pytest.fixture(scope="module", params=servers.EACH)
+@pytest.fixture(scope="module", params=EACH_SERVER)
 def server(request, tmp_path_factory):
     running = servers.start(request.param, tmp_path_factory.mktemp("server") / "it")
     yield running
