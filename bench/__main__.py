@@ -17,7 +17,7 @@ PARTS: dict[str, Callable[[], None]] = {
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("part", nargs="?", choices=PARTS)
 parser.add_argument("--sweeps", type=int, default=30, help="of the large fleet; 1000 shows whether memory stays flat")
-# Prometheus would take many times as long to load the history.
+# Loading the history takes most of the time, and Prometheus needs about twice as long for it.
 parser.add_argument("--server", choices=SERVERS, default="victoria-metrics/trixie", help="that holds the history")
 parser.add_argument("--days", type=int, default=7, help="of history for the backtest")
 parser.add_argument("--idle", type=float, default=0.05, help="the share of that history that is idle, up to 0.5")

@@ -46,9 +46,10 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         prometheus = Prometheus(Path(folder) / "prometheus")
         try:
+            if not ready.wait(60):
+                raise RuntimeError("the exporters did not start")
             policy = parse_policy(f"telemetry: {{prometheus: {{url: '{prometheus.url}'}}}}")
             _fill(prometheus, nodes, policy.telemetry.interval)
-            ready.wait(60)
             asyncio.run(_compare(nodes, policy))
         finally:
             prometheus.kill()

@@ -1,0 +1,58 @@
+"""The ways of VictoriaMetrics, in replies shaped like its own. tests/e2e/test_servers.py can run the real one."""
+
+import asyncio
+import json
+import re
+from urllib.parse import quote
+
+import pytest
+
+from bailiff.policy.model import Prometheus
+from reaper.telemetry.http import FetchError
+from reaper.telemetry.prometheus import PrometheusClient
+from reaper.telemetry.promql import one_of
+from reaper.telemetry.readings import Signal
+
+UTILIZATION, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
+
+
+class Canned(PrometheusClient):
+    def __init__(self, results):
+        super().__init__(None, Prometheus(), {}, 1)
+        self.results = results
+
+    async def instant(self, expression, at=None):
+        result = self.results.get(expression.partition("{")[0], [])
+        return json.dumps({"status": "success", "data": {"result": result}}, separators=(",", ":")).encode()
+
+
+def series(name, *values, **labels):
+    return {name: [{"metric": {"__name__": name, "UUID": "GPU-1"} | labels, "values": values}]}
+
+
+def test_a_server_that_holds_back_new_samples_tells_the_right_time_and_is_asked_for_every_name():
+    client = Canned({"vector(time())": [{"metric": {}, "value": [1000, "970"]}]} | series(UTILIZATION, [995, "40"]))
+    assert asyncio.run(client.now()) == 1000
+    assert [r.values for r in asyncio.run(client.readings(1000, 60, lambda _: "n"))] == [{Signal.UTILIZATION: 40}]
+
+
+def test_nan_is_invalid_unless_the_whole_row_has_ended():
+    client = Canned(
+        series(UTILIZATION, [1, "NaN"], [2, "x"], [3, "NaN"]) | series(POWER, [1, "70"], [2, "71"], [3, "NaN"])
+    )
+    readings = asyncio.run(client.readings(3, 60, lambda _: "n", [UTILIZATION, POWER]))
+    assert [(r.at, r.invalid) for r in readings] == [(1, (Signal.UTILIZATION,)), (2, (Signal.UTILIZATION,))]
+
+
+@pytest.mark.parametrize("result", [series(POWER, [1]), series(POWER, [1, "1"], pod=3), {POWER: [1, "1"]}])
+def test_a_reply_of_another_shape_is_a_fault(result):
+    with pytest.raises(FetchError, match="not a query result"):
+        asyncio.run(Canned(result).readings(3, 60, lambda _: "n", [POWER]))
+
+
+def test_names_stay_text_in_a_query_and_its_url_stays_short():
+    names = {'a"} or up{x="', "a.b", "a|b", "\\", *(f"pod-{number:040}" for number in range(500))}
+    matchers = one_of("pod", names)
+    patterns = [re.compile(json.loads(matcher.removeprefix("pod=~"))) for matcher in matchers]
+    assert {name for name in names | {"axb", "a", ""} if any(p.fullmatch(name) for p in patterns)} == names
+    assert max(len(quote(matcher)) for matcher in matchers) < 7000
