@@ -14,7 +14,7 @@ from reaper.telemetry.promql import Dialect, QueryClient, Sample
 
 class Cadvisor:
     name = "cAdvisor's series in Prometheus"
-    namespaces_at_once = 50  # they are listed in the URL
+    namespaces_at_once = 30  # they are listed three times in the URL, which must stay under 8 KiB
 
     def __init__(self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]]) -> None:
         self._session, self._credentials = session, credentials

@@ -127,7 +127,8 @@ def test_cpu_use_is_a_rate_of_fresh_samples_or_is_missing(server, cluster, stric
         async with proxied(server.url, strict) as (proxy, session):
             policy, elsewhere = policy_for(proxy.url, cluster), policy_for(proxy.url, "another")
             assert [await Cadvisor(session, dict).look_for(each, now) for each in (policy, elsewhere)] == [True, False]
-            return await Cadvisor(session, dict).read(["ml", "other"], policy, now)
+            longest = [f"{number:063}" for number in range(1, Cadvisor.namespaces_at_once)]
+            return await Cadvisor(session, dict).read(["ml", *longest], policy, now)
 
     found = {pod: usage.cores for (_, pod), usage in asyncio.run(run()).items()}
     assert (found["steady"], found["asleep"]) == ({"main": pytest.approx(2, rel=0.1)}, {"main": 0})
