@@ -115,4 +115,4 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
     figures = (
         f"{queried:.2f} s of CPU in {len(requests)} queries, scraping {scraped:.2f} s, ratio {queried / scraped:.2f}"
     )
-    report("one read of 10,000 GPUs from Prometheus", figures, "at most 1", queried <= scraped)
+    report(f"one read of {NODES * CARDS:,} GPUs from Prometheus", figures, "at most 1", queried <= scraped)
