@@ -17,8 +17,8 @@ from bailiffctl.sandbox.scenarios import dcgm_rows
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusClient
 from tests.support import history
+from tests.support.each_server import EACH_SERVER
 from tests.support.query_proxy import proxied
-from tests.support.servers import EACH_SERVER
 
 HOURS = 6
 # By node: its settings, its scenario from each hour on, and each card's "pod activity" from each hour on.

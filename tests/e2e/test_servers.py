@@ -15,8 +15,8 @@ from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusSource
 from reaper.telemetry.readings import Signal
 from tests.support import history
+from tests.support.each_server import EACH_SERVER
 from tests.support.query_proxy import proxied
-from tests.support.servers import EACH_SERVER
 
 STALE = struct.unpack("<d", struct.pack("<Q", 0x7FF0000000000002))[0]  # Prometheus's mark on a series that has ended
 CPU = "container_cpu_usage_seconds_total"
