@@ -177,8 +177,8 @@ def test_prometheus_behind_a_gateway(sandbox, prometheus):
             session.get(prometheus.url + request.path, params=request.query) as answer,
         ):
             body = await answer.json()
-        if mode == "skewed" and request.query["query"] == "time()":
-            body["data"]["result"][0] += 120
+        if mode == "skewed" and request.query["query"] == "vector(time())":
+            body["data"]["result"][0]["value"][0] += 120
         return web.json_response(
             body | {"warnings": {"warnings": ["a store is down"]}, "partial": {"isPartial": True}}.get(mode, {})
         )
@@ -186,7 +186,7 @@ def test_prometheus_behind_a_gateway(sandbox, prometheus):
     def queries_per_sweep():
         requests.clear()
         world.sweeps(3)
-        starts = [index for index, request in enumerate(requests) if request.query["query"] == "time()"]
+        starts = [index for index, request in enumerate(requests) if request.query["query"] == "vector(time())"]
         return starts[1] - starts[0]
 
     tls, ca = tls_for("metrics.test")
