@@ -58,9 +58,7 @@ def test_only_as_many_as_the_waiting_pods_could_use_longest_idle_first(waiting, 
     assert victims(*waiting) == expected
 
 
-@pytest.mark.parametrize(
-    ("others", "expected"), [(0, set()), (40, {"old"}), (50, {"old", "big"}), (61, set())], ids=str
-)
+@pytest.mark.parametrize(("others", "expected"), [(0, set()), (40, {"old"}), (50, {"old", "big"}), (61, set())])
 def test_cpu_and_memory_count(others, expected):
     """A node of 64 cores with a card free. The waiting pod needs 4 of them, and `old` and `big` take 11 and 10."""
     node = msgspec.convert(SimulatedNode("n", cards=4).manifest(), Node)
