@@ -60,6 +60,8 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
             return sight
         # The label is gone for now. Others' work on the node is then a gap in the evidence, not work of this holder.
         wider = _whole_node(holder, node, "the exporter no longer names this pod", watched)
+        if wider.reason in (Reason.CONTRADICTION, Reason.SIGNAL_LOST):  # a distrust of another's device, not of its own
+            wider = wider._replace(reason=Reason.UNATTRIBUTED)
         return wider._replace(own=own, devices=watched)
     return _whole_node(holder, node, "the exporter does not say which GPUs this pod holds", watched)._replace(own=own)
 

@@ -144,6 +144,19 @@ def test_a_pod_that_can_use_any_card_is_judged_by_its_whole_node():
     assert line.run(2 * HOUR).outcome("p") == "Unattributed"
 
 
+@pytest.mark.parametrize("neighbours", [{"DCGM_FI_DEV_GPU_UTIL": None}, {"DCGM_FI_DEV_POWER_USAGE": 280}])
+def test_a_pod_whose_label_is_gone_is_unknown_beside_a_device_that_is_distrusted(neighbours):
+    line = timeline().add("other", "busy").run(1200)
+    line.tenants["other"].activity, line.node.scenario = "idle", "no-pod-labels"
+
+    def page():
+        own, other = dcgm_rows(line.node, line.now)
+        return render([own, Row(other.labels, {k: v for k, v in (other.values | neighbours).items() if v is not None})])
+
+    line.page = page
+    assert line.run(2 * HOUR).outcome("p") == "Unattributed"
+
+
 def test_a_hang_is_flagged_and_real_work_is_not():
     assert [timeline(activity).run(HOUR).ledger.clocks["p"].hung for activity in ("hung", "busy")] == [True, False]
 
