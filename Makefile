@@ -3,7 +3,7 @@ IMAGE ?= gpu-bailiff:0.1.0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-browser test-image lint bench generate lock image install-yaml
+.PHONY: setup demo test test-browser test-image test-node test-servers test-load lint bench generate lock image install-yaml
 
 setup: $(READY)
 
@@ -25,6 +25,15 @@ test-browser: $(READY)
 
 test-image: $(READY)
 	$(BIN)/pytest -m image $(ARGS)
+
+test-node: $(READY)
+	$(BIN)/pytest -m node $(ARGS)
+
+test-servers: $(READY)
+	$(BIN)/pytest -m servers $(ARGS)
+
+test-load: $(READY)
+	$(BIN)/pytest -m load $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import json
 import secrets
 import subprocess
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bailiff.times import DAY
@@ -21,14 +22,17 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.bin = folder, binaries()
+    def __init__(
+        self, folder: Path, addresses: Sequence[str] = (), flags: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        """The API server's certificate also names `addresses`. `flags`, by program, are added or replace our own."""
+        self.folder, self.bin, self._flags = folder, binaries(), flags or {}
         self.processes: dict[str, Process] = {}
         self.server = f"https://127.0.0.1:{free_port()}"
         self.ca_file = folder / "ca.crt"
         now = time.time()
         ca = issue_ca(now, 30 * DAY)
-        leaf = issue_leaf(ca, ["127.0.0.1"], now, 30 * DAY)
+        leaf = issue_leaf(ca, ["127.0.0.1", *addresses], now, 30 * DAY)
         self.ca_file.write_bytes(ca.certificate)
         (folder / "server.crt").write_bytes(leaf.certificate)
         (folder / "server.key").write_bytes(leaf.key)
@@ -86,7 +90,10 @@ class ControlPlane:
         wait_for(lambda: apiserver.answers(self.api.http, "/readyz"), "the API server", 180)
 
     def run(self, program: str, *arguments: str) -> Process:
-        process = Process([self.bin / program, *arguments], self.folder / f"{program}.log")
+        given = self._flags.get(program, ())
+        replaced = {flag.partition("=")[0] for flag in given}
+        kept = [flag for flag in arguments if flag.partition("=")[0] not in replaced]
+        process = Process([self.bin / program, *kept, *given], self.folder / f"{program}.log")
         self.processes[program] = process
         return process
 

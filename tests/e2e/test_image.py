@@ -1,34 +1,21 @@
 """Builds the image and runs both services from it, with no engine. It needs root, buildah and mmdebstrap."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from bailiff import names
-from bailiffctl.sandbox.processes import clean_environment
-from tests.support import ROOT
+from tests.support.image import ENV, Buildah
 from tests.support.world import World
 
 pytestmark = pytest.mark.image
 
-ENV = {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "vfs"}
-
 
 @pytest.fixture
-def buildah(tmp_path):
-    command = ["buildah", "--root", str(tmp_path / "storage"), "--runroot", str(tmp_path / "run")]
-
-    def run(*arguments):
-        return subprocess.run(
-            [*command, *arguments], env=clean_environment() | ENV, stdout=subprocess.PIPE, text=True, check=True
-        ).stdout.strip()
-
-    run.command = command
-    yield run
-    shutil.rmtree(tmp_path / "storage", ignore_errors=True)
+def buildah():
+    with Buildah() as buildah:
+        yield buildah
 
 
 def written_outside_tmp(root):
@@ -37,29 +24,7 @@ def written_outside_tmp(root):
 
 
 def test_both_services_run_from_the_image_with_the_in_cluster_account(buildah, bare, tmp_path):
-    debian = [
-        "mmdebstrap",
-        "--variant=minbase",
-        "--include=python3-venv,ca-certificates",
-        "bookworm",
-        tmp_path / "base.tar",
-    ]
-    subprocess.run(debian, check=True)
-    base = buildah("from", "scratch")
-    buildah("add", base, tmp_path / "base.tar", "/")
-    buildah("commit", base, "base")
-    # The machine's own trust store, for a package index behind a private CA.
-    buildah(
-        "build",
-        "--volume",
-        "/etc/ssl/certs:/etc/ssl/certs:ro",
-        "--build-arg",
-        "BASE=localhost/base",
-        "--tag",
-        "gpu-bailiff",
-        ROOT,
-    )
-    container = buildah("from", "localhost/gpu-bailiff")
+    container = buildah("from", buildah.build_product())
     assert buildah("run", container, "id", "-u") == "65532"
     assert buildah("inspect", "--format", "{{.OCIv1.Config.Entrypoint}}", container) == "[gpu-bailiff]"
 
