@@ -24,13 +24,13 @@ PATIENCE = 1200  # seconds, for any one wait: the guest's CPU is emulated
 @contextmanager
 def real_cluster(folder):
     """Use it from the main thread. The logs stay in `folder`; the guest's is `console.log`."""
-    system, images = disks.system(), (disks.busybox_image(), disks.product_image())  # these may need the network
+    system = disks.system()  # while there is still a network
     gpus = SimulatedNode(NODE, cards=GPUS)
     with private_network(), ExitStack() as stack:
         plane = ControlPlane(folder, (HOST, API_SERVICE), _flags(folder))
         stack.callback(plane.stop)
         plane.start()
-        disk = _second_disk(plane, images, gpus)
+        disk = _second_disk(plane, gpus)
         stack.callback(disk.unlink)
         guest = Process(_qemu(system, disk), folder / "console.log")
         stack.callback(guest.kill)
@@ -85,16 +85,16 @@ def _flags(folder):
     }
 
 
-def _second_disk(plane, images, gpus):
+def _second_disk(plane, gpus):
     files, disk = plane.folder / "guest", plane.folder / "guest.ext4"
     shutil.copytree(Path(__file__).with_name("guest"), files)
-    for file in (*images, plane.bin / "kubelet", plane.bin / "kube-proxy"):
-        shutil.copy(file, files)
+    for program in ("kubelet", "kube-proxy"):
+        shutil.copy(plane.bin / program, files)
     (files / "devices.json").write_text(json.dumps({"devices": [gpu.card for gpu in gpus.gpus], "port": HOLDERS_PORT}))
     admin = plane.tool("kubectl", "config", "view", "--flatten").stdout
     (files / "kubeconfig").write_text(admin.replace("127.0.0.1", HOST).replace(str(plane.folder), "/mnt"))
     shutil.copy(plane.folder / "admin.token", files)
-    disks.make_disk(files, disk, "2G")
+    disks.make_disk(files, disk, "512M")
     shutil.rmtree(files)
     return disk
 

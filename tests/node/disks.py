@@ -1,4 +1,4 @@
-"""What the guest boots from and the images that it runs, built once and then cached."""
+"""What the guest boots from. It is built again when the product's sources change."""
 
 import shutil
 import subprocess
@@ -23,6 +23,16 @@ _PACKAGES = (
 )
 # All that changes from run to run is on a second disk, so that the first can be cached.
 _INIT = "#!/bin/sh\nmount -o ro /dev/vdb /mnt && exec sh /mnt/init.sh\n"
+# Before the guest boots, since its emulated CPU would take many minutes. This containerd runs no container.
+_IMPORT = """
+mount -t proc none /proc
+echo 'disabled_plugins = ["cri"]' > /tmp/containerd.toml
+containerd --config /tmp/containerd.toml --log-level error &
+until ctr version > /dev/null 2>&1; do kill -0 $! && sleep 1 || exit 1; done
+for archive in /tmp/*.tar; do ctr --namespace k8s.io images import "$archive"; done
+kill $! && wait
+rm /tmp/*.tar /tmp/containerd.toml
+"""
 
 
 def make_disk(of, disk, size):
@@ -30,7 +40,7 @@ def make_disk(of, disk, size):
 
 
 def system():
-    """A folder with `root.ext4`, `vmlinuz`, `initrd.img` and a static `busybox`."""
+    """A folder with `vmlinuz`, `initrd.img` and `root.ext4`, where containerd already has both images."""
 
     def build(folder):
         with tempfile.TemporaryDirectory() as name:
@@ -39,40 +49,25 @@ def system():
             root.chmod(0o755)
             (root / "init").write_text(_INIT)
             (root / "init").chmod(0o755)
-            for file in ("vmlinuz", "initrd.img", "bin/busybox"):
+            for file in ("vmlinuz", "initrd.img"):
                 shutil.copy(root / file, folder)
+            _export_images(root / "tmp", root / "bin/busybox")
+            apart = ("unshare", "--mount", "--net", "--pid", "--kill-child")
+            subprocess.run([*apart, "chroot", root, "sh", "-ec", _IMPORT], check=True, timeout=1200)
             make_disk(root, folder / "root.ext4", "8G")
 
-    return cached("node-system", repr((_PACKAGES, _INIT)).encode(), build)
+    return cached("node-system", repr((_PACKAGES, _INIT, _IMPORT)).encode() + _build_context(), build)
 
 
-def product_image():
-    def build(folder):
-        with Buildah() as buildah:
-            _export(buildah, buildah.build_product(), folder / "product.tar", PRODUCT)
-
-    return cached("node-product", _build_context(), build) / "product.tar"
-
-
-def busybox_image():
-    """For the pause container, and for the tenants' pods."""
-    program = system() / "busybox"
-
-    def build(folder):
-        with Buildah() as buildah:
-            container = buildah("from", "scratch")
-            buildah("copy", container, program, "/bin/busybox")
-            buildah("run", container, "/bin/busybox", "--install", "-s", "/bin")
-            buildah("config", "--entrypoint", '["/bin/sleep", "inf"]', "--env", "PATH=/bin", container)
-            buildah("commit", container, "busybox")
-            _export(buildah, "localhost/busybox", folder / "busybox.tar", BUSYBOX)
-
-    return cached("node-busybox", program.read_bytes(), build) / "busybox.tar"
-
-
-def _export(buildah, image, archive, name):
-    """In Docker's format, whose layers are not compressed: an emulated CPU takes minutes to unpack them."""
-    buildah("push", image, f"docker-archive:{archive}:{name}")
+def _export_images(folder, busybox):
+    """The product's, and one for the pause container and the tenants' pods."""
+    with Buildah() as buildah:
+        buildah("push", buildah.build_product(), f"docker-archive:{folder / 'product.tar'}:{PRODUCT}")
+        container = buildah("from", "scratch")
+        buildah("copy", container, busybox, "/bin/busybox")
+        buildah("run", container, "/bin/busybox", "--install", "-s", "/bin")
+        buildah("config", "--entrypoint", '["/bin/sleep", "inf"]', "--env", "PATH=/bin", container)
+        buildah("commit", container, f"docker-archive:{folder / 'busybox.tar'}:{BUSYBOX}")
 
 
 def _build_context():

@@ -25,7 +25,6 @@ END
 
 containerd --config /mnt/containerd.toml --log-level warn &
 until ctr version > /dev/null 2>&1; do sleep 1; done
-for archive in /mnt/*.tar; do ctr --namespace k8s.io images import "$archive"; done
 
 /mnt/kube-proxy --kubeconfig /mnt/kubeconfig --cluster-cidr "$PODS" --conntrack-max-per-core 0 &
 /mnt/kubelet --kubeconfig /mnt/kubeconfig --config /mnt/kubelet.yaml --node-ip "$GUEST" &
