@@ -103,7 +103,8 @@ def _qemu(system, disk):
     kernel = "console=ttyS0 quiet panic=-1 root=/dev/vda rw init=/init net.ifnames=0 apparmor=0 mitigations=off"
     return [
         "qemu-system-x86_64",
-        *("-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4G"),
+        # Emulated, so that it needs no KVM. A plain CPU has no AVX, which is slow to emulate.
+        *("-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G"),
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", system / "vmlinuz", "-initrd", system / "initrd.img"),
         *("-append", f"{kernel} HOST={HOST} GUEST={GUEST} PODS={PODS} NODE={NODE}"),

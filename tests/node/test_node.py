@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from bailiff import names
-from bailiff.kube.client import ApiError
+from bailiff.kube.client import STRATEGIC, ApiError
 from bailiff.kube.objects import Pod, dig
 from bailiff.kube.resources import EVENTS, PODS
 from bailiffctl.sandbox import manifests
 from reaper import conditions
 from reaper.people import links
-from tests.node.cluster import PROMETHEUS
+from tests.node.cluster import PATIENCE, PROMETHEUS
 from tests.node.disks import BUSYBOX, PRODUCT
 from tests.support import ROOT
 from tests.support.portal import KEY, Link
@@ -22,6 +22,7 @@ from tests.support.portal import KEY, Link
 pytestmark = pytest.mark.node
 
 MIB = 2**20
+REPLICAS = {"webhook": 2, "reaper": 1, "portal": 1}
 LIMITS = {"webhook": 256 * MIB, "reaper": 1024 * MIB, "portal": 256 * MIB}
 TIMEOUT = 60
 POLICY = {
@@ -47,9 +48,17 @@ def installed(cluster):
     )
     image = dict(zip(("repository", "tag"), PRODUCT.split(":"), strict=True))
     values = cluster.plane.folder / "values.json"
-    values.write_text(json.dumps({"image": image, "portal": {"enabled": True}, "policy": POLICY}))
+    unstarted = {component: {"replicas": 0} for component in REPLICAS}
+    unstarted["portal"]["enabled"] = True
+    values.write_text(json.dumps({"image": image, "policy": POLICY} | unstarted))
     cluster.tool("helm", "install", "gpu-bailiff", ROOT / "k8s/chart", "-n", names.NAMESPACE, "--values", values)
-    cluster.wait_for(lambda: sum(map(is_ready, services(cluster))) == 4, "the services to be Ready")
+    for component, replicas in REPLICAS.items():
+        # The one change to the chart: on an emulated CPU, Python can take longer to start than the probe's two minutes.
+        patient = {"name": component, "startupProbe": {"failureThreshold": PATIENCE // 2}}
+        patch = {"spec": {"replicas": replicas, "template": {"spec": {"containers": [patient]}}}}
+        deployment = manifests.plain("Deployment", f"gpu-bailiff-{component}", names.NAMESPACE)
+        cluster.api.patch(deployment | {"apiVersion": "apps/v1"}, patch, content_type=STRATEGIC)
+    cluster.wait_for(lambda: sum(map(is_ready, services(cluster))) == sum(REPLICAS.values()), "the services")
     cluster.wait_for(lambda: admission(cluster) == "stamped", "the API server to call the webhook")
 
 
@@ -111,7 +120,7 @@ def portal_link(cluster, item):
 
 def test_all_three_services_are_ready_under_the_restricted_level(cluster):
     ready = Counter(pod["spec"]["containers"][0]["name"] for pod in services(cluster) if is_ready(pod))
-    assert ready == {"webhook": 2, "reaper": 1, "portal": 1}
+    assert ready == REPLICAS
     with pytest.raises(ApiError, match='violates PodSecurity "restricted'):
         cluster.api.create(manifests.pod(names.NAMESPACE, "lax", {}), dryRun="All")
 
