@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -49,7 +50,12 @@ class Cluster:
         self.http = httpx.Client(base_url=PROMETHEUS, trust_env=False, timeout=60)
 
     def wait_for(self, condition, what):
-        return wait_for(lambda: self._guest.check_running() or condition(), what, PATIENCE)
+        def unhurried():
+            time.sleep(1)  # asking more often takes the CPU that the guest needs
+            self._guest.check_running()
+            return condition()
+
+        return wait_for(unhurried, what, PATIENCE)
 
     def has_gpus(self):
         return dig(self.api.get(manifests.plain("Node", NODE)), "status", "allocatable", "nvidia.com/gpu") == str(GPUS)
@@ -101,6 +107,7 @@ def _second_disk(plane, gpus):
 
 def _qemu(system, disk):
     kernel = "console=ttyS0 quiet panic=-1 root=/dev/vda rw init=/init net.ifnames=0 apparmor=0 mitigations=off"
+    kernel += " tsc=reliable"  # any other clock is an emulated device, which is slow to read
     return [
         "qemu-system-x86_64",
         # Emulated, so that it needs no KVM. A plain CPU has no AVX, which is slow to emulate.

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
@@ -24,10 +24,11 @@ def exporter(node):
             holders = httpx.get(f"http://{GUEST}:{HOLDERS_PORT}", trust_env=False, timeout=60).json()
             for gpu in node.gpus:
                 gpu.tenants = [Tenant("", *holders[gpu.card])] if gpu.card in holders else []
-            self.send_response_only(200)
-            self.send_header("Content-Type", "text/plain")
-            self.end_headers()
-            self.wfile.write(dcgm_page(node, time.time()))
+            with suppress(ConnectionError):  # Prometheus gives up on a slow guest
+                self.send_response_only(200)
+                self.send_header("Content-Type", "text/plain")
+                self.end_headers()
+                self.wfile.write(dcgm_page(node, time.time()))
 
     with HTTPServer((HOST, DCGM_PORT), Page) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

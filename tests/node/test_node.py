@@ -125,21 +125,6 @@ def test_all_three_services_are_ready_under_the_restricted_level(cluster):
         cluster.api.create(manifests.pod(names.NAMESPACE, "lax", {}), dryRun="All")
 
 
-def test_admission_works_through_the_service_also_during_a_rolling_restart(cluster):
-    assert "denied the request" in admission(cluster, {"tencent.com/vcuda-core": 150, "tencent.com/vcuda-memory": 4})
-    old, outcomes = {pod["metadata"]["uid"] for pod in services(cluster, "webhook")}, Counter()
-    cluster.tool("kubectl", "rollout", "restart", f"deployment/{names.WEBHOOK}", "-n", names.NAMESPACE)
-
-    def admit_until_replaced():
-        outcomes[admission(cluster)] += 1
-        webhooks = services(cluster, "webhook")
-        return [is_ready(pod) and pod["metadata"]["uid"] not in old for pod in webhooks] == [True, True]
-
-    cluster.wait_for(admit_until_replaced, "both replicas to be replaced")
-    print(f"Admissions during the restart: {dict(outcomes)}")
-    assert list(outcomes) == ["stamped"]
-
-
 def test_an_idle_gpu_goes_to_a_waiting_pod_and_one_that_burns_cpu_is_spared(cluster):
     burner = holder("burner", "until [ -e /rest ]; do :; done")
     burner["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "600m"
@@ -164,6 +149,21 @@ def test_an_idle_gpu_goes_to_a_waiting_pod_and_one_that_burns_cpu_is_spared(clus
     cluster.wait_for(lambda: not pods(cluster, "burner"), "the pod to be evicted once it rests")
     portal_link(cluster, lab).press("restore")
     assert gpu_of(cluster, "lab") == burners_gpu
+
+
+def test_admission_works_through_the_service_also_during_a_rolling_restart(cluster):
+    assert "denied the request" in admission(cluster, {"tencent.com/vcuda-core": 150, "tencent.com/vcuda-memory": 4})
+    old, outcomes = {pod["metadata"]["uid"] for pod in services(cluster, "webhook")}, Counter()
+    cluster.tool("kubectl", "rollout", "restart", f"deployment/{names.WEBHOOK}", "-n", names.NAMESPACE)
+
+    def admit_until_replaced():
+        outcomes[admission(cluster)] += 1
+        webhooks = services(cluster, "webhook")
+        return [is_ready(pod) and pod["metadata"]["uid"] not in old for pod in webhooks] == [True, True]
+
+    cluster.wait_for(admit_until_replaced, "both replicas to be replaced")
+    print(f"Admissions during the restart: {dict(outcomes)}")
+    assert list(outcomes) == ["stamped"]
 
 
 def test_the_services_have_stayed_within_their_memory_limits(cluster):
