@@ -5,6 +5,7 @@ Over HTTP it also tells the simulated exporter who holds each one. Like dcgm-exp
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -83,7 +84,8 @@ def main():
         "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch),
         "Allocate": grpc.unary_unary_rpc_method_handler(allocate),
     }
-    holders()  # waits for the kubelet, which empties FOLDER as it starts
+    while not Path(FOLDER, "kubelet.sock").exists():  # the kubelet empties the folder just before it makes this
+        time.sleep(1)
     server = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)])
     server.add_insecure_port(f"unix://{FOLDER}/{SOCKET}")
     server.start()
