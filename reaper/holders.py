@@ -24,6 +24,7 @@ _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
 COMPUTE = ("cpu", "memory")
 _NOTHING_CLAIMED = frozenset[str]()
+_LARGEST_SHARED = 2048  # bytes; the cache outlives the pods, and must stay small
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
 
@@ -155,7 +156,8 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
 
 def _one_copy(value: T, kind: type[T]) -> T:
     """An equal value, which a workload's replicas share. Nothing may change it."""
-    shared: T = _decoded(msgspec.json.encode(value), kind)  # type: ignore[arg-type]
+    text = msgspec.json.encode(value)
+    shared: T = _decoded(text, kind) if len(text) <= _LARGEST_SHARED else value  # type: ignore[arg-type]
     return shared
 
 

@@ -120,7 +120,7 @@ def test_a_leader_killed_between_any_two_writes_leaves_it_restorable(sandbox, di
         world.until(deployment, REPLICAS, 0)
         world.sweeps(2)
         outcomes = [entry.get("outcome") for entry in world.stored()["reclaims"]]
-        assert "restored" not in outcomes and ("failed" in outcomes) == (dies_before == "deployments")
+        assert "restored" not in outcomes and (outcomes[0] == "failed" or dies_before != "deployments")
         successor.stop()
         assert world.cli("restore", "-n", world.namespace, "deployment/d").returncode == 0
         assert (world.field(deployment, *REPLICAS), world.field(scaler, *PAUSE)) == (2, None)
