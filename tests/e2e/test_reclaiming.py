@@ -147,10 +147,10 @@ def test_one_member_that_works_or_cannot_be_seen_protects_the_rest(each_source):
     down = world.node("b", cards=1, scenario="down").name
     world.workload("Job", "ranks", {"parallelism": 2}, node=seen)
     world.annotate(world.running("ranks", 2)[0], "sandbox.gpu-bailiff/activity", "hung")
-    half_seen = world.workload("ReplicaSet", "half-seen", {"replicas": 0})
-    for name, node in (("x", seen), ("y", down)):  # it adopts them
+    for name, node in (("x", seen), ("y", down)):
         world.pod(name, node=node, labels={"app": "half-seen"})
-    world.api.patch(half_seen, {"spec": {"replicas": 2}})
+    world.running("half-seen", 2)
+    world.workload("ReplicaSet", "half-seen", {"replicas": 2})  # it adopts them
     world.pod("control", node=seen)
     world.reaper()
     world.gone("control")
