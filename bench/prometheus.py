@@ -18,7 +18,7 @@ from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.processes import own_address
 from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
-from bench.fleet import CARDS, NAMESPACES, page_of, serve_pages
+from bench.fleet import CARDS, NAMESPACES, Page, serve_pages
 from bench.report import report
 from reaper.evidence.ledger import Ledger
 from reaper.telemetry.direct import DirectSource
@@ -41,7 +41,7 @@ def run() -> None:
             activity = ("busy", "idle")[index % 2]
             node.assign(Tenant("", f"team-{number % NAMESPACES}", f"{activity}-{number}-{index}", "main", activity), 1)
     ready = multiprocessing.Event()
-    exporters = multiprocessing.Process(target=_export, args=({n.address: page_of(n) for n in nodes}, ready))
+    exporters = multiprocessing.Process(target=_export, args=({n.address: Page(n) for n in nodes}, ready))
     exporters.start()
     with tempfile.TemporaryDirectory() as folder:
         prometheus = Prometheus(Path(folder) / "prometheus")
@@ -56,11 +56,11 @@ def run() -> None:
             exporters.kill()
 
 
-def _export(pages: dict[str, bytes], ready: Event) -> None:
+def _export(pages: dict[str, Page], ready: Event) -> None:
     async def serve() -> None:
-        server = await serve_pages(pages)
-        ready.set()
-        await server.serve_forever()
+        async with serve_pages(pages):
+            ready.set()
+            await asyncio.Event().wait()
 
     asyncio.run(serve())
 
