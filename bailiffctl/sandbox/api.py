@@ -74,5 +74,8 @@ class Api:
         return stored
 
     def delete(self, manifest: Json) -> None:
-        if self.get(manifest):
+        try:
             self.request("DELETE", path_of(manifest), propagationPolicy="Background")
+        except ApiError as error:
+            if error.status != 404:
+                raise
