@@ -78,8 +78,9 @@ def _is_seen(member: Member, scene: Scene) -> bool:
 def _in_the_way(workload: Workload, verdict: Verdict, seconds: float, scene: Scene) -> str:
     """Empty for one that is simply running out a timeout as long as maxTimeout."""
     if verdict.idle_since is None:
-        waiting = next(m for m in workload.members if m.holder.pod.metadata.name == verdict.detail)
-        return f"pod {verdict.detail} protects it, as {scene.evidence.clocks[waiting.holder.uid].detail or 'it is new'}"
+        clocks = {m.holder.pod.metadata.name: scene.evidence.clocks[m.holder.uid] for m in workload.members}
+        name = verdict.detail if verdict.detail in clocks else min(clocks)
+        return f"pod {name} protects it, as {clocks[name].detail or 'it is new'}"
     if verdict.reason is Reason.ACTIVE:
         return "signs of life keep it"
     if verdict.reason not in _ON_ITS_WAY:
