@@ -48,7 +48,7 @@ async def act(kube: Kube, found: Found, form: Form, policy: Policy) -> None:
         uid=claim.uid,
         link_issued=format_instant(claim.issued_at),
     )
-    # Adding to somebody else's Keep it must not make it this link's to end.
+    # If somebody else has extended it, do not write as this link: the link could then cancel their extension.
     shared = isinstance(found.situation, Running) and found.situation.kept_by_another
     writer = kube if shared else ThroughLink(kube, claim)
     try:
@@ -70,7 +70,7 @@ async def act(kube: Kube, found: Found, form: Form, policy: Policy) -> None:
 
 
 async def _keep(kube: Kube, found: Found, form: Form, policy: Policy) -> str:
-    """From however old a page: it stops nothing, and never shortens what somebody else has set."""
+    """Extends the workload. An out-of-date page may do so too: this stops nothing, and shortens nobody's extension."""
     if not isinstance(running := found.situation, Running):
         raise Refused("it holds no GPUs to keep")
     try:

@@ -1,4 +1,4 @@
-"""Recent activity. Of an Event only the reason and time are read: its message can quote the workload's spec."""
+"""The page's recent activity. Only an Event's reason and time are read: its message can quote the workload's spec."""
 
 from datetime import datetime
 
@@ -37,7 +37,7 @@ class _Event(Partial, frozen=True):
 async def events_of(kube: Kube, claim: Claim) -> list[Entry]:
     selector = {"fieldSelector": f"involvedObject.uid={claim.uid},source={FIELD_MANAGER}"}
     events = await kube.list(EVENTS.path(claim.namespace), _Event, selector)
-    order = list(_WORDS)  # for those of the same second
+    order = list(_WORDS)  # breaks ties between Events of the same second
     known = sorted((event for event in events if event.reason in _WORDS), key=lambda event: order.index(event.reason))
     return [(event.last_timestamp.timestamp(), _WORDS[event.reason]) for event in known if event.last_timestamp]
 
@@ -63,7 +63,7 @@ def restore_failed_since(events: list[Entry], asked_at: float) -> bool:
 
 
 def utilization(found: Found) -> int | None:
-    """Of its busiest holder, as of the reaper's last summary."""
+    """The utilisation of the workload's busiest holder, as of the reaper's last summary."""
     if not (isinstance(found.situation, Running) and found.summary):
         return None
     known = (found.summary.pods.get(short(pod.metadata.uid)) for pod in found.situation.standing.holders)

@@ -60,7 +60,7 @@ RESPONSES = Counter("gpu_bailiff_portal_responses_total", "The portal's answers"
 
 
 def portal_app(kube: Kube, policy: Callable[[], Policy], key: Callable[[], str | None]) -> FastAPI:
-    """`key` gives None while there is none that can be trusted."""
+    """`key` returns the key that signs links, or None while there is none that can be trusted."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     turn = asyncio.Semaphore(_AT_ONCE)
 
@@ -119,7 +119,7 @@ async def _form(request: Request) -> Form:
 
 
 async def _answer(kube: Kube, claim: Claim, form: Form, policy: Policy) -> Response | None:
-    """None once the action is done."""
+    """Carries out the form's action. Returns None once it is done, or else a page with a question or a refusal."""
     for tries_left in reversed(range(_TRIES)):
         found = await look(kube, claim, policy, time.time())
         try:
@@ -141,7 +141,7 @@ async def _shown(kube: Kube, found: Found, policy: Policy, refusal: Refused | No
 
 
 def _back_to(token: str) -> Response:
-    """So that a reload repeats nothing. Relative, as a proxy may have put the portal under a path."""
+    """Redirects to the page, so that a reload repeats no action. Relative, as a proxy may add a path prefix."""
     RESPONSES.labels(303).inc()
     return Response(status_code=303, headers=_HEADERS | {"Location": f"./{quote(token, safe='')}"})
 

@@ -11,12 +11,12 @@ from reaper.people.links import Claim
 
 
 def manager_of(claim: Claim) -> str:
-    """Tells a workload's links apart, and gives none of them away."""
+    """The field manager for writes through this link. It tells a workload's links apart without revealing any."""
     return f"{names.PORTAL}-{claim.issued_at}"
 
 
 class ThroughLink(Kube):
-    """A client whose patches the API server puts down to one link."""
+    """A client whose patches carry one link's field manager, so that `managedFields` shows which link wrote what."""
 
     def __init__(self, kube: Kube, claim: Claim) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ def annotation(key: str) -> Path:
 
 
 def writers(document: Json, field: Path) -> dict[str, float]:
-    """The field's managers, each with the time of its last write to the object, which is never too early."""
+    """The field's managers, each with the time of its last write to the object. The field was set then or earlier."""
     return {
         entry.get("manager", ""): parse_instant(entry["time"]) if entry.get("time") else NEVER
         for entry in dig(document, "metadata", "managedFields") or ()
@@ -41,6 +41,6 @@ def writers(document: Json, field: Path) -> dict[str, float]:
 
 
 def written_by_another_since(document: Json, field: Path, claim: Claim) -> bool:
-    """Other than through this link, since it was issued. In doubt it was."""
+    """Whether the field was written since the link was issued, other than through that link. True if in doubt."""
     found = writers(document, field)
     return not found or any(at >= claim.issued_at for name, at in found.items() if name != manager_of(claim))

@@ -18,12 +18,12 @@ def ceiling(standing: Standing) -> float:
 
 
 def left_to_keep(standing: Standing, now: float) -> float:
-    """By `idle.keepLimit`."""
+    """For how many more seconds `idle.keepLimit` lets the workload be kept idle."""
     return standing.posted.keep_limit - now if standing.posted else NEVER
 
 
 def usual_duration(standing: Standing, now: float) -> float:
-    """What the command in a warning would ask for."""
+    """The default for "Keep it": the duration that the `extend` command in a warning suggests."""
     return min(4 * standing.workload.timeout.seconds, _longest(standing, now))
 
 
@@ -32,7 +32,7 @@ def _longest(standing: Standing, now: float) -> float:
 
 
 def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
-    """To choose from: within the ceiling, and reaching past the time that it has anyway."""
+    """The choices for "Keep it": within the ceiling, and longer than the time that the workload has left anyway."""
     longest, usual = _longest(standing, now), usual_duration(standing, now)
     deadline = standing.posted.deadline if standing.posted else None
     left = max(deadline or 0, kept_until) - now
@@ -42,7 +42,7 @@ def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
 
 
 def against_release(running: Running, found: Found) -> str:
-    """Why this link cannot free it, or ""."""
+    """Why this link cannot free the workload's GPUs; empty if it can."""
     if objection := waiver.objection(running.standing, found.now):
         return objection
     if running.kept_by_another:
@@ -54,7 +54,10 @@ def against_release(running: Running, found: Found) -> str:
 
 
 def needs_confirming(running: Running, found: Found, *, saw_page: bool) -> bool:
-    """A POST that comes from no page may be an old one, sent again after the workload was used."""
+    """Whether "Free it now" must ask first.
+
+    A POST that comes from no page may be an old one, sent again after the workload was used.
+    """
     standing = running.standing
     used_since = standing.quiet_since > found.claim.issued_at + 1  # a condition rounds its times up
     return waiver.is_final(standing) or bool(waiver.keeps(standing, found.now)) or (used_since and not saw_page)
@@ -71,7 +74,7 @@ def awaits_restore(restorable: Restorable, now: float) -> bool:
 
 
 def fingerprint(found: Found) -> str:
-    """Of what a person goes by in freeing or restoring. A form carries it, so that a page in an old tab is noticed."""
+    """A hash of the facts on which a person frees or restores. Forms carry it, so that a stale page is noticed."""
     facts: object = None
     if isinstance(found.situation, Running):
         standing = found.situation.standing

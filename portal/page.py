@@ -47,7 +47,7 @@ class Page:
     name: str = ""  # of the workload; a page about a bad link has none
     place: str = ""
     refusal: str = ""
-    choices: tuple[Choice, ...] = ()  # for Keep it
+    choices: tuple[Choice, ...] = ()  # the durations offered for "Keep it"
     release: str = ""  # what Free it now would do, if it is offered
     no_release: str = ""
     confirming: bool = False
@@ -68,7 +68,7 @@ class Times(NamedTuple):
         return f"{self._day(local).removeprefix('on ')} {local:%H:%M}"
 
     def full(self, instant: float) -> str:
-        """To follow "at", "since" or "until"."""
+        """The time and day, worded to follow "at", "since" or "until"."""
         local = datetime.fromtimestamp(instant, self.zone)
         return f"{local:%H:%M}\N{NBSP}{local:%Z} {self._day(local)}"
 
@@ -103,7 +103,7 @@ def page_for(found: Found, events: list[activity.Entry], zone: str) -> Page:
 
 
 def question_for(found: Found, zone: str) -> Page:
-    """Before Free it now, where that is final or drops a Keep it."""
+    """The page that asks for confirmation of "Free it now", where that is final or cancels a "Keep it"."""
     assert isinstance(found.situation, Running)
     standing, times = found.situation.standing, Times(ZoneInfo(zone), found.now)
     lines = [f"{_subject(standing)} will be {_outcome(standing)}. {_stakes(standing)}"]
@@ -195,7 +195,8 @@ def _being_freed(standing: Standing, now: float) -> Page:
 
 def _verdict(running: Running, found: Found, times: Times) -> Page:
     standing, posted = running.standing, running.standing.posted
-    # The next warning comes before the time is up. One from before Keep it stands until the next sweep.
+    # A new warning, given as the extension runs out, is shown. One from before "Keep it" is not, though it stays
+    # on the pod until the next sweep.
     warned_again = posted and posted.terms and (posted.deadline or 0) >= running.kept_until - 1
     if running.kept_until > found.now and not warned_again:
         return Page(f"Kept {times.until(running.kept_until)}", ("Until then it keeps its GPUs, idle or not.",), "good")

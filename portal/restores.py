@@ -14,7 +14,7 @@ _PATH = CONFIGMAPS.path(names.NAMESPACE, names.REQUESTS_CONFIGMAP)
 
 
 async def asked_at(kube: Kube, claim: Claim, reclaimed_at: float, now: float) -> float | None:
-    """When it was asked to undo that reclaim, give or take the second to which its record is rounded."""
+    """When a restore of that reclaim was asked for, or None. Its record is rounded, so times match within a second."""
     configmap = await kube.find(_PATH, Data)
     request = requests_in(configmap.data if configmap else {}, now).get(claim.uid)
     return request.at if request and abs(request.reclaimed_at - reclaimed_at) <= 1 else None

@@ -33,7 +33,7 @@ KEY_USABLE = Gauge("gpu_bailiff_portal_key_usable", "1 while the credentials Sec
 
 
 class _Impatient(H11Protocol):
-    """uvicorn itself waits for ever for a client that sends or reads slowly. Each connection serves one request."""
+    """Drops slow clients, for which uvicorn itself would wait for ever. Each connection serves one request."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -60,7 +60,7 @@ class LiveKey:
         self.cache = Cache(kube, path, Data, params=named(names.CREDENTIALS_SECRET), on_change=self._report)
 
     def current(self) -> str | None:
-        """None also while the watch is broken: the key may have been changed to end all links."""
+        """The signing key, if usable. None while the watch is broken: the key may have changed to end all links."""
         secret = self.cache.items.get((names.NAMESPACE, names.CREDENTIALS_SECRET), Data())
         key = b64decode(secret.data.get(links.KEY, "")).decode(errors="replace")
         return key if self.cache.in_sync and links.is_usable(key) else None
@@ -106,7 +106,7 @@ async def serve(kube: Kube, host: str, port: int, metrics_port: int) -> None:
 
     async def stop_before_serving() -> None:
         await stop.wait()
-        if server.started:  # it has heard the signal too, and first finishes its requests
+        if server.started:  # uvicorn has had the signal too, and first finishes its requests
             await asyncio.Future()
 
     async with serve_probes(host, metrics_port, ready=lambda: server.started and not stop.is_set()):

@@ -29,24 +29,24 @@ _BACK = ("restored", "undone")
 
 
 class Running(NamedTuple):
-    """It has pods that hold GPUs or wait for them."""
+    """The workload has pods that hold GPUs or wait for them."""
 
     subject: Link
     standing: Standing
     kept_until: float = 0  # as the reaper counts it, under the ceiling
     kept_by_another: bool = False  # since the link was issued, and not through it
-    is_back: bool = False  # from a reclaim that the link has been about
+    is_back: bool = False  # it has come back from a reclaim
 
 
 class Restorable(NamedTuple):
     at: float
-    outcome: str  # "It was ..."
+    outcome: str  # completes the sentence "It was ..."
     asked_at: float | None = None
     freed_by_another: bool = False  # on somebody's request, since the link was issued and not through it
 
 
 class Returned(NamedTuple):
-    """It is back, but has no pods yet, or is a new object that the link does not name."""
+    """The workload is back after a reclaim, but has no pods yet, or is a new object that the link does not name."""
 
     as_new_pod: bool
 
@@ -57,7 +57,7 @@ class Ended(NamedTuple):
 
 
 class Absent(NamedTuple):
-    """It holds no GPUs, and that is not our doing."""
+    """The workload holds no GPUs, for some other reason than a reclaim."""
 
     exists: bool
 

@@ -33,7 +33,7 @@ def sweeps_between_writes(policy: Policy) -> int:
 
 
 def valid_for(policy: Policy) -> float:
-    """For how long a reader can take what is stored for current."""
+    """For how many seconds a reader may treat the stored ledger as current."""
     return 2 * sweeps_between_writes(policy) * policy.telemetry.interval + policy.telemetry.max_gap
 
 
@@ -59,7 +59,7 @@ class Accountant:
             return
         head, seconds = books.head, books.book(cards, start, now, policy.time_zone)
         if winnings.open_wins(head, reclaims, workloads, payers, policy):
-            self._sweeps_to_write = 0  # once the workload has gone, nothing else says whose it was
+            self._sweeps_to_write = 0  # write now: once the workload has gone, nothing else says whose it was
         _enter(books, winnings.follow_wins(head, reclaims, workloads, seconds, now))
         _enter(
             books, winnings.follow_trials(head, workloads, scene.verdicts, scene.evidence.clocks, payers, seconds, now)

@@ -1,4 +1,4 @@
-"""Closed sheets, in a fixed set of pages. Fixed, so that the reaper's rights can name each of them."""
+"""Past days' sheets, in a fixed set of ConfigMaps called pages. Fixed, so that the reaper's Role can name each."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The account stage of one leader's sweeps. No sweep waits for its writes, or fails with them."""
+"""The accounting stage of a sweep. Its writes run in the background, so they neither delay nor fail a sweep."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
@@ -88,7 +88,7 @@ class Bookkeeper:
             await asyncio.wait([self._errand], timeout=patience)
 
     async def close(self) -> None:
-        """At shutdown, while this replica still leads."""
+        """Writes the ledger one last time. Called at shutdown, while this replica still leads."""
         await self.settle(_PATIENCE)
         if self._errand:
             self._errand.cancel()

@@ -32,7 +32,7 @@ class Win(Struct, rename="camel", omit_defaults=True):
     path: str  # of what is left of the workload; empty if the reclaim itself removed it
     counted: bool = False
     freed: bool = False
-    unconfirmed: float = 0  # GPU-seconds since it was last seen to be still released
+    unconfirmed: float = 0  # GPU-seconds since the workload was last seen to be still released
     checked_at: float = 0
 
 
@@ -40,7 +40,7 @@ class Head(Struct, rename="camel"):
     through: float
     reclaims_through: float
     time_zone: str = "UTC"
-    valid_for: float = 0  # by then a running reaper has written again
+    valid_for: float = 0  # seconds within which a running reaper writes again
     open: str = ""  # the key of the sheet that is being added to
     filed: dict[str, Place] = {}  # by the sheet's key
     wins: list[Win] = []
@@ -51,7 +51,7 @@ class Head(Struct, rename="camel"):
 class Books:
     def __init__(self, head: Head, sheet: Sheet | None = None, closed: dict[str, bytes] | None = None) -> None:
         self.head, self.sheet = head, sheet or Sheet()
-        self.closed = closed or {}  # by key, until they are filed
+        self.closed = closed or {}  # past days' sheets, by key, until they are moved to the archive
 
     def book(self, cards: Entries, start: float, end: float, zone: str) -> float:
         """Counts `cards` as held from `start` to `end`. Returns how many of those seconds were new."""

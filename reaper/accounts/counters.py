@@ -24,7 +24,7 @@ _FAMILIES = {
 
 
 class Counters(Collector):
-    """Plain rows, since thousands of the library's counters would cost each sweep several times as much."""
+    """Counts in plain lists, since thousands of prometheus_client counters would cost a sweep several times as much."""
 
     def __init__(self) -> None:
         self.settings = Accounts()

@@ -18,13 +18,13 @@ _STATE = {reason: Figure[state_of(reason).upper()] for reason in Reason}
 
 
 def _owner_of(chain: Chain) -> str:
-    """Nobody writes to a machine's account, but its hours are worth telling apart."""
+    """Falls back on a service account: it gets no notices, but its hours are worth telling apart."""
     stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
     return submitter_of(chain) or next(filter(None, stamps), UNKNOWN)
 
 
 class Payers:
-    """Says to whom a holder's hours go. It remembers, so a namespace's new label shows only in the next one."""
+    """Says to whom a holder's hours are charged. It caches, so a changed label shows only in a new `Payers`."""
 
     def __init__(self, team_label: str | None, namespaces: Mapping[tuple[str, str], Object], evidence: Ledger) -> None:
         self._label, self._namespaces, self._evidence = team_label, namespaces, evidence

@@ -8,7 +8,7 @@ from reaper.accounts.statement import Statement
 
 
 def number(value: float) -> str:
-    """Whole when it is large, and never 0 when it is not."""
+    """Formats a figure: no decimals from 100 up, and enough below that for a small one never to show as 0."""
     if value >= 100 or value <= 0:
         return f"{value:,.0f}"
     digits = 1 if value >= 1 else 1 - math.floor(math.log10(value))

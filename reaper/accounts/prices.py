@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 
 def price_of(model: str, prices: Mapping[str, float]) -> float | None:
-    """Any part of the model counts, in any case. The longest wins: A100 before A10."""
+    """The price whose key is part of the model's name, ignoring case. The longest key wins: A100 before A10."""
     parts = [part for part in prices if _plain(part) in _plain(model)]
     return prices[max(parts, key=len)] if parts else prices.get("*")
 

@@ -23,7 +23,7 @@ class Payer(NamedTuple):
 
 
 class Figure(IntEnum):
-    """Where each stands in a row: first GPU-seconds, then numbers of workloads."""
+    """The index of each figure in a row: first GPU-seconds, then numbers of workloads."""
 
     BUSY = 0
     IDLE = 1
@@ -100,7 +100,7 @@ def decompress(packed: bytes, kind: type[T]) -> T:
 
 
 def pack(sheet: Sheet) -> bytes:
-    """Within MAX_BYTES. To get there the smallest rows lose their names, and never their figures."""
+    """Compresses the sheet to MAX_BYTES or less. If need be, the smallest rows are merged, which keeps the totals."""
     rows, named = sheet.rows, len(sheet.rows)
     while len(packed := compress(_columns(sheet.observed, rows))) > MAX_BYTES:
         named = int(0.9 * named * MAX_BYTES / len(packed))

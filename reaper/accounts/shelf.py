@@ -44,7 +44,8 @@ class Shelf:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-            # It may only have been deleted or labelled, or hold a write of ours that got no answer.
+            # That need not be another replica: the ConfigMap may have been deleted or labelled, or may hold a write
+            # of ours that got no answer.
             stored = await self._read()
             if stored and stored.data.get("writer", self._writer) != self._writer:
                 raise Superseded(f"another replica has written {self.name}") from None

@@ -97,7 +97,7 @@ async def draw_up(ledger: StoredLedger, first: date, last: date, by: By, setting
 
     head, zone = ledger.head, ledger.head.time_zone
     prices = {model: price_of(model, settings.prices) for model in total} if settings.prices else None
-    # What a running reaper has yet to write is not missing. What a stopped one never will, is.
+    # Time that a running reaper has yet to write is not unobserved. The time since a stopped one's last write is.
     end = min(start_of(last + timedelta(1), zone), head.through if now <= head.through + head.valid_for else now)
     start = max(start_of(first, zone), ledger.began)
     if start < end:

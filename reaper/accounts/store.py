@@ -71,7 +71,7 @@ def _expired(head: Head, retention: float) -> list[str]:
 
 
 class StoredLedger:
-    """For readers."""
+    """The ledger as stored, read-only, for reports and the digest."""
 
     def __init__(self, kube: Kube, files: Mapping[str, bytes]) -> None:
         """Raises ValueError."""
@@ -88,7 +88,7 @@ class StoredLedger:
         return min(map(opened_at, [*self._unfiled, *self.head.filed]), default=self.head.through)
 
     async def sheets(self, first: date, last: date) -> AsyncIterator[tuple[str, bytes]]:
-        """Each with its key; empty if its page has lost it. Only the pages that are needed are read."""
+        """The key and packed sheet of each day in the range, reading only the pages needed. A lost sheet is empty."""
 
         def wanted(key: str) -> bool:
             return first.isoformat() <= date_of(key) <= last.isoformat()

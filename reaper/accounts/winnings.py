@@ -49,7 +49,7 @@ def open_wins(
 def follow_wins(
     head: Head, reclaims: Iterable[Reclaim], workloads: Sequence[Workload], seconds: float, now: float
 ) -> Entries:
-    """Moves each win on by the last `seconds`."""
+    """Credits each reclaim being followed with the last `seconds`, and drops those that have ended."""
     entries: Entries = defaultdict(float)
     outcomes = {(reclaim.uid, reclaim.at): reclaim.outcome for reclaim in reclaims}
     holding = {name_of(workload) for workload in workloads} if head.wins else set()
@@ -77,7 +77,7 @@ def follow_wins(
 
 
 async def confirm(kube: Kube, head: Head, win: Win, now: float) -> Entries:
-    """A workload without pods shows in no watch, so only a look at it tells whether its hours count."""
+    """Reads the workload, and counts its hours as won if it is still released. Without pods, no watch shows that."""
     earned, win.checked_at = win.unconfirmed, now
     document = await kube.find(win.path, Json) or {}
     gone = dig(document, "metadata", "uid") != win.uid or dig(document, "metadata", "deletionTimestamp")

@@ -1,1 +1,4 @@
-"""Waste short of idle. Nothing that decides a reclaim reads these. A new one is a file, and a row in `finder`."""
+"""Waste in workloads that are not simply idle. Findings never cause a reclaim.
+
+To add one, write a file here and add a row to `finder.PATTERNS`.
+"""

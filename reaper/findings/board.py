@@ -1,4 +1,4 @@
-"""Stores the findings that stand, for the commands, and tells each workload of each once."""
+"""Stores the current findings for the commands to read, and announces each finding once for each workload."""
 
 import asyncio
 from collections import Counter
@@ -21,7 +21,7 @@ from reaper.state import short
 
 log = structlog.get_logger()
 
-MAX_STORED = 5000  # those about the most GPUs
+MAX_STORED = 5000  # the findings about the most GPUs are kept
 _MAX_BYTES = 512 * 1024
 _TOLD_AT_ONCE = 50
 _REMEMBERED_FOR = HOUR  # after the workload last held GPUs: a rollout leaves it without for a moment
@@ -34,7 +34,7 @@ class Board:
         self._standing: Standing = {}
         self._present: Collection[str] = ()
         self._now = 0.0
-        self._told: dict[str, float] | None = None  # when each one's workload was last seen
+        self._told: dict[str, float] | None = None  # findings already announced, and when each workload was last seen
         self._shown = 0
         self._sweeps = 0  # since the last write
 

@@ -23,7 +23,7 @@ Standing = Mapping[str, Sequence[Found]]  # by the finding's name
 class Finder:
     def __init__(self) -> None:
         self._patterns: dict[str, Pattern] = {}
-        self.never_reclaimed = NeverReclaimed()  # it counts a day, so it outlasts gaps and leaders
+        self.never_reclaimed = NeverReclaimed()  # it counts up to maxTimeout, so it is kept across gaps and leaders
 
     def find(self, scene: Scene, *, after_a_gap: bool = False) -> Standing:
         if after_a_gap or not self._patterns:
@@ -36,5 +36,5 @@ class Finder:
 
 
 def unused_cards(standing: Standing) -> dict[str, float]:
-    """By pod UID."""
+    """The number of cards that the findings call unused, by pod UID."""
     return {uid: cards for found in standing.values() for each in found for uid, cards in each.unused.items()}

@@ -1,4 +1,4 @@
-"""A workload that has held GPUs for maxTimeout without work. There is always a way to do that; it must not be quiet."""
+"""A workload that has held GPUs for maxTimeout without work. That cannot always be prevented, so it is reported."""
 
 from collections.abc import Iterator, Mapping
 from zlib import crc32
@@ -26,7 +26,7 @@ class NeverReclaimed:
         self._swept_at: float | None = None
 
     def recall(self, unworked: Mapping[str, float]) -> None:
-        """From the previous leader. It is for the first sweeps, in which work would still start the count again."""
+        """Takes over the previous leader's counts. Meant for the first sweeps; any work still starts a count again."""
         self.unworked = dict(unworked)
         self._seen_at = dict.fromkeys(unworked, self._swept_at or 0)
 
@@ -64,7 +64,7 @@ def _is_exempt(workload: Workload) -> bool:
 
 
 def _worked(member: Member, scene: Scene, since: float) -> bool:
-    """A new pod that only fills its GPU's memory has not."""
+    """Whether the pod has worked since `since`. A new pod that only fills its GPU's memory does not count."""
     clock, started = scene.evidence.clocks[member.holder.uid], member.holder.started
     settled = started is not None and scene.now - started > scene.policy.telemetry.max_gap
     return (clock.reason is Reason.BUSY or clock.busy_at > since) and (bool(clock.utilization) or settled)
@@ -76,7 +76,7 @@ def _is_seen(member: Member, scene: Scene) -> bool:
 
 
 def _in_the_way(workload: Workload, verdict: Verdict, seconds: float, scene: Scene) -> str:
-    """Empty for one that is simply running out a timeout as long as maxTimeout."""
+    """What keeps the workload from being reclaimed. Empty if it is only running out a timeout as long as maxTimeout."""
     if verdict.idle_since is None:
         clocks = {m.holder.pod.metadata.name: scene.evidence.clocks[m.holder.uid] for m in workload.members}
         name = verdict.detail if verdict.detail in clocks else min(clocks)

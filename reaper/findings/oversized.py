@@ -13,8 +13,8 @@ from reaper.holders import Holder
 from reaper.telemetry.readings import Signal
 from reaper.workloads import Workload
 
-_USABLE = 0.9  # of the memory on the label
-_SMALLER = 0.75  # of the present memory, at most
+_USABLE = 0.9  # a job can use this fraction of the memory that a GPU's label states
+_SMALLER = 0.75  # to count as smaller, a GPU has at most this fraction of the present one's memory
 _OTHER_MODEL = 0.5  # no label says how fast a model is: take half of what its memory suggests
 _SEEN = 0.005  # below this activity, the samples have missed its work and say nothing of its size
 
@@ -63,7 +63,7 @@ class Oversized:
 
 
 def _offers(nodes: Iterable[GpuNode]) -> list[Offer]:
-    """The smallest first."""
+    """The models and MIG slices that the cluster has, the smallest first."""
     offers = set()
     for node in nodes:
         for resource, amount in node.resources.items():
@@ -82,7 +82,7 @@ def _slice(resource: str) -> Size | None:
 
 
 def _size_of(holder: Holder) -> Size | None:
-    """Of each of its devices."""
+    """The size of each of the holder's devices; None if that is unknown, or if they differ."""
     card, demand = holder.node.card, holder.demand
     if demand.cards != demand.devices * card.unit:
         slices = {_slice(name) for container in holder.pod.spec.containers for name in container.resources.limits}
@@ -91,7 +91,7 @@ def _size_of(holder: Holder) -> Size | None:
 
 
 def _with_this_sweep(peaks: _Peaks, workload: Workload, size: Size, scene: Scene) -> _Peaks | None:
-    """Over all of its pods, since they share one request. None if anything is missing."""
+    """`peaks`, raised by this sweep's readings of every pod, as all share one request. None if a reading is missing."""
     since, mib, load = peaks
     for member in workload.members:
         devices = scene.devices_of(member.holder)

@@ -34,7 +34,7 @@ class Scene(NamedTuple):
         return self.now - max(self.policy.findings.after / 4, self.policy.telemetry.max_gap)
 
     def devices_of(self, holder: Holder) -> list[Device]:
-        """All of its devices, if each is its alone and has a reading that is believed. Otherwise none."""
+        """The holder's devices. Empty unless all are its alone, and all have a reading that is believed."""
         clock = self.evidence.clocks[holder.uid]
         node = self.evidence.nodes.get(holder.pod.spec.node_name)
         if not node or holder.demand.shared or holder.mislabelled or clock.reason not in _KNOWN:
@@ -53,7 +53,7 @@ class Found(NamedTuple):
 
 
 class Pattern(Protocol):
-    """Remembers since when it has seen each workload so. After a gap between sweeps, a new one takes its place."""
+    """Detects one kind of finding, and remembers since when. After a gap between sweeps, a new instance replaces it."""
 
     def find(self, scene: Scene) -> Iterable[Found]:
-        """Those that have been so for `findings.after`."""
+        """The workloads that have shown the pattern for `findings.after`."""

@@ -34,7 +34,7 @@ class UnusedCards:
                 yield Found(workload, max(unused), sum(cards.values()), message, cards)
 
     def _follow(self, holder: Holder, before: dict[str, float], scene: Scene) -> list[float]:
-        """Since when each card has been idle, of those that have been for long enough."""
+        """For each card that has been idle for `findings.after`, the time since which it has been."""
         if scene.evidence.clocks[holder.uid].busy_at < scene.working_since:
             return []
         since, unused = {}, []

@@ -64,7 +64,7 @@ class Hubs:
         await self._call("DELETE", server.hub, _path(server), _ACT_SECONDS, (202, 204))
 
     async def start(self, server: Server) -> None:
-        """Without a body, which is how the Hub reuses the profile that its user chose."""
+        """Starts the server. The request has no body, so that the Hub reuses the profile that its user chose."""
         await self._call("POST", server.hub, _path(server), _ACT_SECONDS, (201, 202))
 
     async def _get(self, hub: Hub, path: str, kind: type[T]) -> T:
@@ -92,5 +92,5 @@ def _path(server: Server) -> str:
 
 
 def _segment(name: str) -> str:
-    """A proxy on the way would read a name of dots as a step up."""
+    """Escapes a name for a URL's path. Dots too, since a proxy would read ".." as the parent directory."""
     return quote(name, safe="").replace(".", "%2E")

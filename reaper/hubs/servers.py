@@ -48,7 +48,7 @@ def server_of(pod: Meta, hubs: Iterable[Hub]) -> Server | None:
 
 
 def mismatch(running: Running | None, pod: Meta) -> str:
-    """Why the Hub's server may not be this very pod."""
+    """Why the server that the Hub describes may not be this very pod. Empty if the two agree."""
     if running is None:
         return "JupyterHub knows no such running server"
     if running.state is None:

@@ -11,11 +11,11 @@ from reaper.telemetry.http import FetchError
 
 
 class HubError(ApiError):
-    """With status 0 the stop may have been made, and with 424 it has not."""
+    """A stop through the Hub failed. With status 424 the server was not stopped; with 0 it may have been."""
 
 
 class Stop(NamedTuple):
-    """The Hub stops whichever pod runs now, so both it and the pod are read again at the last moment."""
+    """The Hub stops whichever pod runs now, so the Hub's record and the pod are read again at the last moment."""
 
     hubs: Hubs
     server: Server

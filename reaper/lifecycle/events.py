@@ -17,7 +17,7 @@ class Swept(NamedTuple):
     clocks: Mapping[str, Clock]  # by pod UID
     settings: Telemetry
     life: Life = Life()
-    hold: Obstacle | None = None  # forbids even a warning
+    hold: Obstacle | None = None  # a pause or a hold, which forbids even a warning
     keep_until: float = 0
     promised: float | None = None  # the deadline in the last warning that a receiver has accepted, if it still stands
 
@@ -26,7 +26,7 @@ class Swept(NamedTuple):
 class Reclaimed:
     """The gate has taken the GPUs back."""
 
-    verdict: Verdict  # that it last decided on
+    verdict: Verdict  # the verdict on which the gate acted
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Telling:
 class Warned:
     """The warning has been delivered. Its notice period runs from now at the earliest."""
 
-    deadline: float  # that it named
+    deadline: float  # the deadline that the warning named
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class WithdrawalTold:
 
 @dataclass(frozen=True)
 class Back:
-    """It runs again after a reclaim."""
+    """The workload runs again after a reclaim."""
 
 
 Outcome = Reclaimed | Held | Clear | Stale

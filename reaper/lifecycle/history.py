@@ -22,7 +22,7 @@ class Reclaim(Partial, frozen=True):
     pod: str  # one of its holders' UIDs
     outcome: Outcome = "pending"
     undone_by: str = ""
-    server: tuple[str, str] | None = None  # JupyterHub's names for its user and for it
+    server: tuple[str, str] | None = None  # JupyterHub's names for the user and the server
     owner: str = ""
 
 
@@ -35,7 +35,7 @@ class Loan(Partial, frozen=True):
     namespace: str
     name: str
     uid: str
-    generation: int  # that the release gave it
+    generation: int  # the workload's metadata.generation just after the release
     pods: tuple[tuple[int, Pod], ...]  # how many of each shape
 
 
@@ -43,7 +43,7 @@ class Hold(Partial, frozen=True):
     since: float
     busy: int  # how many workloads were working
     quiet: tuple[str, ...]  # short UIDs of those that have not recovered
-    scopes: dict[str, float] = {}  # since when it has held those of each namespace, or EVERYWHERE everything
+    scopes: dict[str, float] = {}  # when the hold began in each namespace; EVERYWHERE is the whole cluster
 
     @property
     def began(self) -> dict[str, float]:

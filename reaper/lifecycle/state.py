@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
     idle_since: float | None = None
     deadline: float | None = None  # the earliest; it can only move later
     sign: Sign | None = None  # the last sign of life since its GPUs went idle
-    calm_since: float | None = None  # where signs of life have moved its clock to; NEVER while they go on
+    calm_since: float | None = None  # the idle clock's start, as moved by signs of life; NEVER while they go on
     last_call: bool = False  # the warning to give is the short one
     waived: bool = False  # its owner has asked for the reclaim
     plan: Terms = Terms("")  # what a warning would say
@@ -65,6 +65,6 @@ class WorkloadState(NamedTuple):
     calm_since: float = LONG_AGO  # the last sign of life, moved forward by every gap in the answers
     unheard_since: float | None = None  # a source of signs has given no answer since then
     notice: Notice | None = None
-    renewed: bool = False  # the notice follows a hold
-    withdrawn: Notice | None = None  # counts no more, and that has not been said yet
+    renewed: bool = False  # the warning was given anew after the reclaim had been held back
+    withdrawn: Notice | None = None  # a warning that no longer counts, and whose withdrawal is not yet told
     held: Obstacle | None = None  # what last held its reclaim back

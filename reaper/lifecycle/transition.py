@@ -64,7 +64,7 @@ def _swept(state: WorkloadState, workload: Workload, found: e.Swept, now: float)
             return _without_notice(afresh, Verdict(reason, member.holder.pod.metadata.name))
         idle_since, through = max(idle_since, clock.idle_since), min(through, clock.through)
         seen = seen and clock.reason is Reason.IDLE
-    # One that has left may have worked until just now, and one that has joined has had no notice.
+    # A pod that has left may have worked until just now, and a pod that has joined has had no warning.
     if state.pods and pods != state.pods and (state.verdict.idle_since is None or not pods <= state.pods):
         idle_since = now
     state = _with_signs(state._replace(pods=pods, worked_at=max(idle_since, state.worked_at)), found, now)

@@ -24,11 +24,11 @@ _MACHINE = re.compile(
 class Told(NamedTuple):
     addresses: tuple[str, ...] = ()
     source: str = ""  # where they come from, in words
-    dropped: tuple[str, ...] = ()  # what is no address in contacts.domains
+    dropped: tuple[str, ...] = ()  # entries that are not an address in contacts.domains
 
 
 def who_is_told(chain: Chain, namespace: Object | None, contacts: Contacts) -> Told:
-    """The first source that gives an allowed address. `chain` starts at a pod, or as low as is known."""
+    """The contacts from the first source that gives an allowed address. `chain` starts at the pod, if that is known."""
     dropped: list[str] = []
     for source, written in _sources(chain, namespace):
         entries = [entry.strip() for entry in written.split(",", 4 * MAX_CONTACTS) if entry.strip()]
@@ -41,7 +41,7 @@ def who_is_told(chain: Chain, namespace: Object | None, contacts: Contacts) -> T
 
 
 def who_is_told_of_all(chains: Iterable[Chain], namespace: Object | None, contacts: Contacts) -> Told:
-    """For a workload, whose pods may name different people."""
+    """The contacts of a whole workload, whose pods may name different people."""
     each = [who_is_told(chain, namespace, contacts) for chain in chains]
     own = [told for told in each if told.source not in ("", FALLBACK)] or each
     addresses = _distinct(address for told in own for address in told.addresses)
@@ -49,7 +49,7 @@ def who_is_told_of_all(chains: Iterable[Chain], namespace: Object | None, contac
 
 
 def submitter_of(chain: Chain) -> str:
-    """The person for whom it runs, as the cluster or the Hub names them. Empty if only machines are on record."""
+    """The person for whom the workload runs, as the cluster or the Hub names them. Empty if only machines are named."""
     if not chain:
         return ""
     pod = chain[0].item.metadata

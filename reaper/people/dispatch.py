@@ -24,7 +24,7 @@ log = structlog.get_logger()
 WAITING = Gauge("gpu_bailiff_notices_waiting", "Notices that no receiver has accepted yet")
 
 _TICK = 0.2
-_BYTES_PER_SECOND = 100_000  # that saving may cost the API server
+_BYTES_PER_SECOND = 100_000  # limits the load that saving the outbox puts on the API server
 _LONGEST_BACKOFF = MINUTE
 _AFTER_A_REFUSAL = 10 * MINUTE  # an admin may have mended its cause
 _SAVE_AGAIN_AFTER = 2.0
@@ -41,12 +41,12 @@ class Dispatcher:
         leads: Callable[[], bool],
     ) -> None:
         self.outbox, self.policy, self.leader = Outbox(), Policy(), ""
-        self.stands: Callable[[str], bool] = lambda _: True  # whether that workload's warning still does
+        self.stands: Callable[[str], bool] = lambda _: True  # whether that workload's warning still stands
         self.judged = True  # a new leader's warnings wait until its first sweep has found them still true
         self._session, self._credentials, self._store, self._leads = session, credentials, store, leads
         self._couriers: dict[str, asyncio.Task[None]] = {}
         self._failures: dict[str, int] = defaultdict(int)  # in a row, by receiver
-        self._faults: dict[str, str] = {}  # the last of them
+        self._faults: dict[str, str] = {}  # the last failure, by receiver
         self._task: asyncio.Task[None] | None = None
         self._unsaved, self._saving = False, asyncio.Lock()
 
@@ -56,7 +56,7 @@ class Dispatcher:
             self._task = asyncio.create_task(self._run())
 
     def stop(self) -> None:
-        """Ends this term's deliveries. What is left of them is the next leader's, from the ConfigMap."""
+        """Stops delivering when this replica stops leading. The next leader finds what is left in the ConfigMap."""
         for task in filter(None, (self._task, *self._couriers.values())):
             task.cancel()
         self.outbox, self._task, self._couriers, self._unsaved = Outbox(), None, {}, False
@@ -75,7 +75,7 @@ class Dispatcher:
             await self.save()
 
     async def save(self) -> float | None:
-        """Returns how long to rest before the next, or None if another replica leads or may lead."""
+        """Saves the outbox. Returns the seconds to wait before the next save, or None if another replica may lead."""
         async with self._saving:
             if not self._leads():
                 return None
@@ -98,7 +98,7 @@ class Dispatcher:
             await asyncio.sleep(_TICK + (await self._round() or 0))
 
     async def _round(self) -> float | None:
-        """What is sent has been saved first, so that the next leader knows of it."""
+        """Starts delivering the letters that are due. The outbox is saved first, so that the next leader knows them."""
         now, due = time.time(), defaultdict[str, Batch](list)
         for key, case in self.outbox.cases.items():
             for letter in case.next_letters(now) if case.letters else ():
@@ -113,7 +113,7 @@ class Dispatcher:
         return rest
 
     async def _carry(self, name: str, batch: Batch) -> None:
-        # One that keeps failing goes last, and cannot block the rest.
+        # A letter that keeps failing goes last, so that it cannot block the rest.
         for key, case, letter in sorted(batch, key=lambda each: (each[2].tries, each[2].event != "warning")):
             now = time.time()
             if not self._leads():

@@ -35,8 +35,8 @@ class Facts(Partial, frozen=True):
     last_call: bool = False
     waived: bool = False
     observed: bool = False
-    past_signs: bool = False  # signs of life go on, and count no longer
-    comes_back: bool = False  # by itself, once GPUs are free
+    past_signs: bool = False  # signs of life go on, but no longer postpone the reclaim
+    comes_back: bool = False  # it is restored without being asked for, once GPUs are free
 
 
 def facts_of(workload: Workload, verdict: Verdict, text: str, zone: str) -> Facts:

@@ -28,7 +28,7 @@ class Reader(NamedTuple):
 
 
 def compose(event: NoticeKind, facts: Facts, reader: Reader, at: float, now: float) -> Message:
-    """`at` is when it happened. Every paragraph is made one line, so that a name cannot forge another."""
+    """`at` is when the event happened. Every paragraph is made one line, so that a name cannot forge another."""
     name = f"Your {facts.title}" if reader.own else f"The {facts.title}"
     full = name if reader.own and facts.verb == "stop" else f"{name} in namespace {facts.namespace}"
     paragraphs: list[str | tuple[str, str]]

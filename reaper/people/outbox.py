@@ -56,18 +56,18 @@ class Letter(Struct, rename="camel", omit_defaults=True, eq=False):
 
 
 class Case(Struct, rename="camel", omit_defaults=True):
-    """Of one workload."""
+    """One workload's waiting letters, and what its people have been told so far."""
 
     touched: float
     letters: list[Letter] = []
     contacts: tuple[str, ...] = ()  # as of its reclaim
     source: str = ""
     title: str = ""
-    warning: Facts | None = None  # the one that stands
+    warning: Facts | None = None  # the warning that stands
     if_reclaimed: str = ""  # the Event's text, should a new leader find it reclaimed
     accepted: set[str] = set()  # the recipients of the warning that stands
     warned: dict[str, Recipient] = {}  # those who last heard a warning, this or an earlier one
-    earned: float | None = None  # a whole notice period after an acceptance
+    earned: float | None = None  # the deadline that gives a whole notice period after a warning was accepted
     deferred_to: float = 0
     held_to: float = 0  # a deferred warning holds the reclaim back until then
     false_alarms: int = 0
@@ -75,7 +75,11 @@ class Case(Struct, rename="camel", omit_defaults=True):
     threads: dict[str, str] = {}  # by recipient: their last warning, which later mails follow up
 
     def warn(self, facts: Facts, now: float) -> None:
-        """A workload that flaps is told only once it has stayed idle to the deadline, and gets its time from then."""
+        """Records a new warning.
+
+        After a recent false alarm it is sent only once the workload has stayed idle to the deadline, and the notice
+        period then runs from the sending.
+        """
         self.close(now)
         if now - self.withdrawn_at > FLAP_WINDOW:
             self.false_alarms = 0
@@ -85,7 +89,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
             self.deferred_to = max(facts.deadline + (periods - 1) * facts.period, now + 1)
 
     def address_warning(self, recipients: Sequence[Recipient], required: bool, now: float) -> bool:
-        """Leaves a letter waiting for just those of these who need one. Returns whether anything changed."""
+        """Queues the warning for the recipients who lack it, and for nobody else. Returns whether anything changed."""
         assert self.warning
         before, wanted = self.letters, {to.id: to for to in recipients if to.id not in self.accepted}
         self.letters = [each for each in before if each.event != "warning" or each.to.id in wanted]
@@ -103,7 +107,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
         return before != self.letters
 
     def withdraw(self, facts: Facts, recipients: Sequence[tuple[Recipient, bool]], worked: bool, now: float) -> None:
-        """Each recipient comes with whether it is only for them if the warning reached them."""
+        """Queues a withdrawal for each recipient. Where the flag beside one is True, only if a warning reached them."""
         if worked:
             self.false_alarms += any(not to.hears_every_turn and id in self.accepted for id, to in self.warned.items())
             self.withdrawn_at = now
@@ -124,7 +128,8 @@ class Case(Struct, rename="camel", omit_defaults=True):
     def promised(self, required: bool, now: float) -> float | None:
         if required and self.earned is None:
             return None
-        # Whoever's warning was deferred last heard that there is none, so the reclaim waits out an outage for them.
+        # Someone whose warning was deferred last heard that there is none, so the reclaim waits while their receiver
+        # is down.
         if self.warning and self.deferred_to < now < self.deferred_to + GIVE_UP_AFTER and self._owes_a_warning():
             return max(self.held_to, _a_period_after(now, self.warning.period))
         return max(self.held_to, (self.earned or 0) * required) or None
@@ -133,7 +138,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
         return any(each.binding and not each.refused and not each.to.hears_every_turn for each in self.letters)
 
     def deadline_in(self, letter: Letter, now: float) -> float:
-        """What a warning that is sent now must name."""
+        """The deadline that this warning must name if it is sent now."""
         if letter.binding:
             return max(letter.facts.deadline, _a_period_after(now, letter.facts.period))
         return max(letter.facts.deadline, self.held_to)
@@ -145,7 +150,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
         return now - letter.at < GIVE_UP_AFTER and (not letter.if_warned or letter.to.id in self.warned)
 
     def accept(self, letter: Letter, named: float, now: float) -> None:
-        """The letter may have been replaced while it was under way."""
+        """Records that a receiver has accepted the letter, which may have been replaced while it was under way."""
         current = self.discard(letter)
         if letter.event in ("withdrawal", "reclaim"):
             self.warned.pop(letter.to.id, None)
@@ -164,7 +169,7 @@ class Case(Struct, rename="camel", omit_defaults=True):
         return waiting
 
     def next_letters(self, now: float) -> Iterator[Letter]:
-        """Each recipient's oldest, if its time has come."""
+        """Each recipient's oldest letter, if its time has come."""
         first = {letter.to.id: letter for letter in reversed(self.letters)}
         return (letter for letter in reversed(first.values()) if letter.not_before <= now)
 
@@ -174,6 +179,6 @@ class Case(Struct, rename="camel", omit_defaults=True):
 
 
 def _a_period_after(sent: float, period: float) -> float:
-    """With room for the time that the receiver may take to accept it."""
+    """The deadline one notice period after `sent`, plus the time that the receiver may take to accept the letter."""
     step = MINUTE if period >= PRECISE_BELOW else 1
     return math.ceil((sent + min(TIMEOUT, period) + period) / step) * step

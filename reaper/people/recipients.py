@@ -13,7 +13,7 @@ def receiver_id(receiver: Receiver) -> str:
 def recipients_of(
     event: NoticeKind, namespace: str, told: Told, policy: Policy, observed: bool = False
 ) -> list[Recipient]:
-    """What is only observed goes to the rehearsal's address, and nowhere else."""
+    """Who gets this notice. In observe mode (`observed`) only the rehearsal address does, if there is one."""
     found: list[Recipient] = []
     for receiver in receivers_for(event, namespace, policy):
         name, personal = receiver_id(receiver), receiver.format in PERSONAL
@@ -26,7 +26,7 @@ def recipients_of(
 
 
 def receiver_of(letter: Letter, policy: Policy) -> Receiver | None:
-    """None once the policy would not send this letter any more."""
+    """The receiver through which to send the letter; None if the policy would no longer send it."""
     to, contacts = letter.to, policy.contacts
     if to.address and (
         not is_allowed(to.address, contacts) or contacts.rehearsal != (to.address if to.instead_of else None)

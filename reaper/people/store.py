@@ -50,7 +50,7 @@ def decode_outbox(data: Mapping[str, str]) -> Outbox:
 
 
 class OutboxStore:
-    """The leader's copy is the truth. A later release's outbox is left alone, and this one then lives in memory."""
+    """Stores the leader's outbox. If a later release wrote the ConfigMap, it is left alone, and nothing is stored."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
@@ -68,7 +68,7 @@ class OutboxStore:
         return decode_outbox(configmap.data) if configmap and not self._too_new else Outbox()
 
     async def save(self, outbox: Outbox, leader: str) -> int:
-        """Returns its size. Raises ApiError, with 409 if someone else has written since we read."""
+        """Returns the number of bytes stored. Raises ApiError, with 409 if someone else has written since we read."""
         if self._too_new:
             return 0
         data = {_VERSION_KEY: str(VERSION), _LEADER_KEY: leader, _OUTBOX_KEY: encode_outbox(outbox)}

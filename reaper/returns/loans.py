@@ -18,7 +18,7 @@ LONGEST = 30 * DAY
 
 
 async def loan_of(kube: Kube, workload: Workload, generation: int, at: float) -> Loan:
-    """With what the scheduler will ask of each of its pods, which no cache keeps once they are bound."""
+    """Records a loan with each pod's scheduling needs, read live since the cache drops them once a pod is bound."""
     alike: dict[object, list[Pod]] = {}
     for pod in workload.pods:
         alike.setdefault((pod.metadata.controller, repr(pod.spec.containers)), []).append(pod)
@@ -42,7 +42,7 @@ def still_open(loans: Iterable[Loan], reclaims: Sequence[Reclaim], now: float) -
 
 
 def with_room(loans: Iterable[Loan], waiting: Sequence[Pod], floor: Floor) -> list[Loan]:
-    """The oldest first, on GPUs that are free and that no waiting pod could use."""
+    """The loans that fit on GPUs that are free and that no waiting pod could use. The oldest loan is placed first."""
     shapes = {repr(pod.spec): pod for pod in waiting}.values()
     floor.close(lambda node: floor.is_full(node) or any(floor.could_ever_hold(node, pod) for pod in shapes))
     fitting, hopeless = [], set()
@@ -56,6 +56,6 @@ def with_room(loans: Iterable[Loan], waiting: Sequence[Pod], floor: Floor) -> li
 
 
 def calm_needed(loan: Loan, reclaims: Iterable[Reclaim], policy: Policy) -> float:
-    """How long there must have been room. It doubles with each loan of the same day, so that nothing flaps."""
+    """How long the GPUs must have been free before a restore. It doubles with each loan of a day, against flapping."""
     earlier = sum(reclaim.uid == loan.uid and 0 < loan.reclaimed_at - reclaim.at < DAY for reclaim in reclaims)
     return policy.telemetry.max_gap * 2.0 ** min(earlier, 4)

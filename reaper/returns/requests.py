@@ -1,4 +1,7 @@
-"""The ConfigMap in which the portal asks for restores. A reclaimed workload has no pods, so no watch would show one."""
+"""The ConfigMap in which the portal asks for restores.
+
+An annotation would not do: a reclaimed workload has no pods, so no watch would show it.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,7 +32,7 @@ class RestoreRequest(Partial, frozen=True):
 
 
 def requests_in(data: Mapping[str, str], now: float) -> dict[str, RestoreRequest]:
-    """Those that are still valid, by key."""
+    """The requests that are still valid, by their key in the ConfigMap."""
     found = {}
     for key, text in data.items():
         with suppress(ValueError, RecursionError):

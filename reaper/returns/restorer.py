@@ -74,7 +74,7 @@ class Restorer:
         self.store.state = replace(self.store.state, loans=tuple(kept))
 
     async def _settle(self, subject: Subject, why: str, policy: Policy) -> bool:
-        """Returns False where it is worth trying again."""
+        """Restores one workload, or gives up on it. Returns False if it is worth trying again."""
         if not self.may_act() or self.store.too_new:
             return False
         about = {"namespace": subject.namespace, "workload": f"{subject.kind}/{subject.name}", "uid": subject.uid}

@@ -1,4 +1,4 @@
-"""Plans placements with the CPU and memory that other pods have taken, which only the API server knows."""
+"""Works out where pods would fit, counting the CPU and memory of other pods, which only the API server knows."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ _REMEMBERED_SWEEPS = 20
 
 
 class Room:
-    """A plan assumes that a node it has not read is empty. Each node that it uses is read, and then it plans again."""
+    """A first plan assumes that unread nodes are empty. The nodes that it uses are then read, and it is made again."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -37,7 +37,7 @@ class Room:
         policy: Policy,
         leaving: Collection[str] = (),
     ) -> T | None:
-        """None if no plan could be confirmed."""
+        """Runs `planner` until its plan rests only on freshly read nodes. None if no plan could be confirmed."""
         started, workloads = time.time(), list(workloads)
         oldest = started - _REMEMBERED_SWEEPS * policy.telemetry.interval
         self._read = {node: read for node, read in self._read.items() if read[0] > oldest}

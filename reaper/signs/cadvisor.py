@@ -21,7 +21,7 @@ class Cadvisor:
         self._seen_at, self._dialect = -math.inf, Dialect()
 
     async def look_for(self, policy: Policy, now: float) -> bool:
-        """Series that were there within a day and are gone now have failed; they are not absent."""
+        """Whether Prometheus has the series. If it had them within a day, they count as failing and not as absent."""
         if policy.telemetry.source != "prometheus":
             return False
         if now - self._seen_at > DAY:
@@ -58,6 +58,6 @@ class Cadvisor:
 
 
 def _series(*matchers: str) -> str:
-    """Without the rows of the pause container and of the pod as a whole."""
+    """The selector for containers' CPU use, without the rows of the pause container and of the pod as a whole."""
     kept = ",".join(filter(None, ['container!="",container!="POD"', *matchers]))
     return f"container_cpu_usage_seconds_total{{{kept}}}"

@@ -105,7 +105,7 @@ def _life_of_pod(pod: Pod, usage: Usage | None, threshold: float, meter: str, no
 
 
 def _cause(error: Exception) -> str:
-    """It goes into pod conditions, so it holds no address and stays the same while the fault does."""
+    """Describes a failure for a pod condition, so the text holds no address and stays the same while the fault does."""
     if isinstance(error, ApiError) and error.status:
         return f"it answers {error.status}"
     return str(error) if isinstance(error, FetchError) else "it does not answer in time"

@@ -17,7 +17,7 @@ class Life(NamedTuple):
     """With neither a sign nor a doubt, the workload is known to be quiet."""
 
     sign: Sign | None = None
-    doubt: str = ""  # why that is not known
+    doubt: str = ""  # why it is not known whether the workload is quiet
 
 
 def together(lives: Iterable[Life]) -> Life:

@@ -7,10 +7,10 @@ from bailiff.policy.model import Policy
 
 
 class Usage(NamedTuple):
-    """One pod's, and fresh."""
+    """One pod's CPU use, from a fresh sample."""
 
     cores: Mapping[str, float]  # by container
-    since: float | None = None  # the start of the time that it is the mean of
+    since: float | None = None  # the start of the window that `cores` is the mean over
 
 
 class Meter(Protocol):
@@ -20,7 +20,7 @@ class Meter(Protocol):
     namespaces_at_once: int
 
     async def look_for(self, policy: Policy, now: float) -> bool:
-        """Finds out whether the cluster has it."""
+        """Finds out whether the cluster has this meter."""
 
     async def read(self, namespaces: Sequence[str], policy: Policy, now: float) -> Mapping[tuple[str, str], Usage]:
-        """By namespace and pod name."""
+        """CPU use, by namespace and pod name."""

@@ -1,4 +1,4 @@
-"""The ways out. Each file sends one parcel, or raises NotAccepted with a cause that holds no secret."""
+"""A file for each way to send a notice. Each sends one parcel, or raises NotAccepted with no secret in its text."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -28,7 +28,7 @@ class Parcel(NamedTuple):
 
 
 class NotAccepted(Exception):
-    """`blame` is the receiver as a whole, or this parcel: for now, or for good."""
+    """`blame` is "receiver" if the whole receiver fails, "parcel" if only this one does, "final" if it always will."""
 
     def __init__(
         self, cause: str, blame: Literal["receiver", "parcel", "final"] = "receiver", retry_after: float = 0

@@ -76,7 +76,7 @@ def _server(text: str) -> yarl.URL:
 
 
 async def _take_leave(client: aiosmtplib.SMTP) -> None:
-    """The mail is accepted by now, whatever comes of this."""
+    """Ends the SMTP session. Errors are ignored, since the mail has already been accepted."""
     try:
         await client.quit(timeout=1)
     except (aiosmtplib.SMTPException, OSError):
@@ -93,7 +93,7 @@ def _answer(error: aiosmtplib.SMTPResponseException, url: yarl.URL) -> NotAccept
 
 
 def _mishap(error: BaseException) -> str:
-    """In our own words, since the library's name the server."""
+    """Describes a failure in our own words, since the library's messages would reveal the server's name."""
     cause = error.__cause__ or error
     if isinstance(cause, ssl.SSLCertVerificationError):
         return "the mail server's certificate is not trusted for its name: put its CA in the Secret, and add ?caKey=KEY"
