@@ -15,7 +15,7 @@ _BACKDATE = 300  # for API servers whose clock is behind ours
 
 @dataclass(frozen=True)
 class KeyPair:
-    """In PEM."""
+    """A certificate and its private key, both in PEM."""
 
     certificate: bytes
     key: bytes
@@ -42,7 +42,7 @@ def issue_ca(now: float, lifetime: float) -> KeyPair:
 
 
 def issue_leaf(ca: KeyPair, hosts: Sequence[str], now: float, lifetime: float) -> KeyPair:
-    """It never outlives its CA."""
+    """A serving certificate for `hosts`, which never outlives its CA."""
     key, signer = ec.generate_private_key(ec.SECP256R1()), _private_key(ca)
     issuer = x509.load_pem_x509_certificate(ca.certificate).subject
     alternatives = [x509.IPAddress(ipaddress.ip_address(h)) if h[0].isdigit() else x509.DNSName(h) for h in hosts]

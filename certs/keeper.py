@@ -114,7 +114,7 @@ class CertificateKeeper:
             self.ready.set()
 
     async def _publish(self, path: str, configuration: _Configuration, bundle: bytes) -> bool:
-        """Returns whether it was there already."""
+        """Puts `bundle` into every hook of the configuration. Returns whether all of them had it already."""
         stale = [hook.name for hook in configuration.webhooks if hook.client_config.ca_bundle != bundle]
         if stale:
             patch = {

@@ -16,7 +16,7 @@ def server_context(pair: KeyPair) -> ssl.SSLContext:
 
 
 class SwitchingTls:
-    """Each handshake moves to the newest context. Reloading a live one would break it for good on one bad pair."""
+    """Each handshake switches to the newest context. A bad pair loaded into the live one would break it for good."""
 
     def __init__(self) -> None:
         self.context = self._newest = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

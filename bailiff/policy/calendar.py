@@ -24,7 +24,7 @@ class Window(NamedTuple):
 
     def holds(self, at: datetime) -> bool:
         minute, day = 60 * at.hour + at.minute, at.date()
-        if self.closes < self.opens and minute < self.closes:  # it belongs to the day on which it opened
+        if self.closes < self.opens and minute < self.closes:  # after midnight, a window belongs to the day before
             return (day - timedelta(days=1)).weekday() in self.days
         within = self.opens <= minute and (minute < self.closes or self.closes < self.opens)
         return within and day.weekday() in self.days and self.first <= day <= self.last

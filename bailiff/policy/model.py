@@ -13,7 +13,7 @@ from bailiff.kube.selectors import has_labels
 from bailiff.policy.calendar import parse_window
 from bailiff.times import DAY, HOUR, MINUTE
 
-# The title names how the text is read; see `_SCALARS` in parse.py.
+# The title names the function that parses the YAML text; see `_SCALARS` in parse.py.
 Duration = Annotated[float, Meta(title="duration")]
 Period = Annotated[float, Meta(title="period")]  # a duration above zero
 Timeout = Annotated[float, Meta(title="timeout")]  # a period, or "never"
@@ -60,7 +60,7 @@ class Idle(Section, frozen=True):
     hard_timeout: Timeout | None = None  # None stands for max_timeout
     cpu_cores: Cores | None = 0.25
     last_call: Period = 2 * MINUTE
-    thresholds: Thresholds | None = None  # None stands for the telemetry's, from which the parser fills in the rest
+    thresholds: Thresholds | None = None  # None means telemetry.thresholds, which also fills in keys left out here
     require_notice: bool = False
     restore_when: Literal["asked", "available"] = "asked"
     keep_limit: Timeout | None = None
@@ -118,7 +118,7 @@ class Match(Section, frozen=True):
 
     @property
     def situational(self) -> bool:
-        """Whether it goes by the calendar or the hardware, which a stamp made at admission cannot follow."""
+        """Whether the match depends on the calendar or the hardware, which a timeout set at admission cannot follow."""
         return bool(self.gpu_types or self.node_labels or self.min_gpus or self.during)
 
     def holds_in(self, situation: "Situation") -> bool:
@@ -223,7 +223,7 @@ class VgpuMonitor(Section, frozen=True):
 
 
 class AmdExporter(Section, frozen=True):
-    namespaces: tuple[str, ...] = ("kube-amd-gpu",)  # its own, as other exporters carry the same label
+    namespaces: tuple[str, ...] = ("kube-amd-gpu",)  # a separate list, as exporters elsewhere carry the same label
     selectors: tuple[Labels, ...] = ({"app.kubernetes.io/name": "metrics-exporter"},)
     port: Port = 5000
 
@@ -249,7 +249,7 @@ class Telemetry(Section, frozen=True):
 
 
 class Safety(Section, frozen=True):
-    max_reclaims_per_hour: Annotated[int, Meta(ge=0, le=500)] = 20  # the state keeps 500
+    max_reclaims_per_hour: Annotated[int, Meta(ge=0, le=500)] = 20  # the state remembers only 500 reclaims
     mass_idle_fraction: Annotated[float, Meta(gt=0, le=1)] = 0.5
     mass_idle_window: Period = 10 * MINUTE
     paused: bool = False

@@ -8,8 +8,8 @@ from bailiff.policy.calendar import Window, parse_window
 from bailiff.policy.model import Match, Policy, any_part
 from bailiff.text import quoted
 
-_MOST_COMPARED = 200  # every pair is compared, while the webhook answers nobody else
-# The kinds that always stand between one of these and its pods.
+_MOST_COMPARED = 200  # every pair is compared, and meanwhile the webhook answers nobody else
+# For each owner kind, the kinds that always stand between it and its pods.
 _BELOW = {
     "cronjob": {"job"},
     "scaledjob": {"job"},
@@ -35,7 +35,7 @@ def shadow_warnings(policy: Policy) -> Iterator[str]:
 
 
 def _covers(wide: Match, narrow: Match) -> bool:
-    """False where it is not certain."""
+    """Whether `wide` matches every pod that `narrow` does. False where that is not certain."""
     kinds = {kind.lower() for kind in wide.kinds}
     return (
         has_labels(wide.labels, narrow.labels)
@@ -55,7 +55,7 @@ def _covers(wide: Match, narrow: Match) -> bool:
 
 
 def _comparable(glob: str, other: str) -> bool:
-    """Whether matching `glob` as if it were a name tells that `other` matches all that it does."""
+    """Whether `other` can be shown to cover `glob` by matching `glob` against it as if it were a plain name."""
     return set(glob).isdisjoint("*?[") or ("[" not in glob and set(other).isdisjoint("?["))
 
 
@@ -76,7 +76,7 @@ def _window_within(text: str, others: tuple[str, ...]) -> bool:
 
 
 def _minutes(window: Window) -> int:
-    """One bit for each minute of the week in which it is open."""
+    """One bit for each minute of the week in which the window is open."""
     length = (window.closes - window.opens) % _DAY or _DAY
     bits = sum(((1 << length) - 1) << (day * _DAY + window.opens) for day in window.days)
     return (bits | bits >> _WEEK) & _ALL_WEEK

@@ -51,7 +51,7 @@ def as_page(statement: Statement) -> str:
 
 
 def _bands(hours: Amounts) -> dict[str, float]:
-    """Unlike the ledger's figures, these do not overlap."""
+    """The chart's bands. They can be stacked, as the underused hours are taken out of the busy ones."""
     parts = (hours.busy - hours.underused, hours.underused, hours.idle, hours.starting + hours.unknown)
     return dict(zip(_BANDS, parts, strict=True))
 
@@ -67,6 +67,6 @@ def _columns(statement: Statement, days: int, step: int) -> list[Column]:
 
 
 def _round_up(value: float) -> float:
-    """To a figure whose half is round too."""
+    """Rounds up to a figure whose half is round too, for the chart's axis."""
     unit = 10.0 ** math.floor(math.log10(value or 1))
     return next(unit * factor for factor in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10) if unit * factor >= value)

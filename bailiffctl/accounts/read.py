@@ -23,7 +23,7 @@ class NoLedger(Exception):
 
 
 async def read_findings(kube: Kube) -> list[Finding]:
-    """Those that stand, the largest first. None without the right to read them, or if the reaper has stopped."""
+    """The current findings, the largest first. Empty without the right to read them, or if the reaper has stopped."""
     try:
         posted = posted_in(await Shelf(kube, FINDINGS).load())
     except TooNew:
@@ -38,7 +38,10 @@ async def read_findings(kube: Kube) -> list[Finding]:
 async def read_statement(
     kube: Kube, since: float = 30 * DAY, by: By = By.NAMESPACE, month: date | None = None
 ) -> Statement:
-    """Of `month`, or else of the days that the last `since` seconds touch. Raises NoLedger and ApiError."""
+    """The statement for `month`, or else for the days that the last `since` seconds touch.
+
+    Raises NoLedger and ApiError.
+    """
     now, policy = time.time(), await read_policy(kube) or Policy()
     try:
         if (ledger := await StoredLedger.read(kube)) is None:

@@ -43,7 +43,7 @@ def _cells(line: Line, statement: Statement) -> tuple[str, dict[str, object]]:
 
 
 def as_csv(statement: Statement) -> str:
-    """Without the total, so that a column can be summed."""
+    """The rows as CSV. The total is left out, so that a column can be summed."""
     header = [statement.by.value, *_AMOUNTS, "reclaims", "regrets", "would_reclaim", "would_regret", "would_win"]
     if statement.currency is not None:
         header += [*(f"{name}_cost" for name in (*_AMOUNTS, "would_win")), "currency"]

@@ -12,7 +12,7 @@ class Result(Struct, frozen=True):
     status: Literal["ok", "warn", "fail"]
     message: str
     remedy: str = ""
-    items: tuple[str, ...] = ()  # all that the message names only some of
+    items: tuple[str, ...] = ()  # the full list, where the message names only a few
 
 
 def some_of(items: list[str] | tuple[str, ...], total: int = 0) -> str:

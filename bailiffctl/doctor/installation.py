@@ -67,7 +67,7 @@ async def check_webhook(kube: Kube, fleet: Fleet, namespace: str) -> AsyncIterat
 
 
 async def _reachable(kube: Kube, policy: Policy, namespace: str) -> Result:
-    """A dry run goes the way that every GPU pod goes."""
+    """Creates a GPU pod as a dry run, which passes through admission like a real one."""
     if policy.exempt.covers_namespace(namespace):
         return Result(
             "webhook",

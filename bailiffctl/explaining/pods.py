@@ -1,4 +1,4 @@
-"""What to say of one pod."""
+"""What `explain` says about one pod."""
 
 from collections.abc import Mapping
 
@@ -34,7 +34,7 @@ class PodVerdict(Row):
 def under_policy(
     pod: Pod, chain: Chain, policy: Policy, namespace: Object, nodes: Mapping[str, Node], now: float
 ) -> Member:
-    """The profile and timeout that the reaper's own code gives it."""
+    """The pod's profile and timeout, worked out by the reaper's own code."""
     name, namespaces = pod.spec.node_name, {("", pod.metadata.namespace): namespace}
     described = {name: (nodes[name], describe(nodes[name], policy.requests))} if name in nodes else {}
     gpus = described[name][1] if described else NO_GPUS
@@ -43,7 +43,7 @@ def under_policy(
 
 
 def verdict_on(pod: Pod, chain: Chain, member: Member | None, seen: tuple[str, int | None]) -> PodVerdict:
-    """`member` is None for a caller who cannot read the policy. `seen` is from the reaper's summary."""
+    """`member` is None if the caller cannot read the policy. `seen` is the reaper's last verdict and utilisation."""
     verdict, utilization = seen
     rule = wording.rule(member.timeout) if member else _stamped_rule(chain)
     message = (

@@ -1,4 +1,4 @@
-"""What to say of a workload, or of all in a namespace."""
+"""What `explain` says about one workload, or about every workload in a namespace."""
 
 import time
 from collections.abc import Awaitable
@@ -63,7 +63,7 @@ async def _unless_forbidden(read: Awaitable[T], otherwise: T) -> T:
 
 @dataclass
 class Explainer:
-    """One namespace, read once. Without the policy and the state, it goes by conditions, stamps and Events."""
+    """Explains a namespace, read once. Without the policy and the state, it uses conditions, annotations and Events."""
 
     kube: Kube
     namespace: str
@@ -161,7 +161,7 @@ class Explainer:
         return found
 
     async def _is_under(self, chain: Chain, subject: Subject) -> bool:
-        """Also through kinds that the reaper does not follow."""
+        """Whether `subject` owns the pod, even through owner kinds that the reaper does not follow."""
         uid = subject.link.item.metadata.uid
         if any(link.item.metadata.uid == uid for link in chain):
             return True
@@ -190,7 +190,10 @@ class Explainer:
         return [event for event, it in about if (it.get("kind"), it.get("name")) == (kind, name)]
 
     def _last_reclaim(self, of: Explanation) -> Reclaim | None:
-        """Of something that is gone. Events last an hour by default; the state, which few may read, a week."""
+        """The last reclaim of a workload that is gone or has ended.
+
+        Events are tried first. They last an hour by default; the state lasts a week, but few may read it.
+        """
         if events := self._events("GPUReclaimed", of.kind, of.name):
             event = max(events, key=lambda event: event["firstTimestamp"])
             return Reclaim(event["firstTimestamp"], event["message"], None)

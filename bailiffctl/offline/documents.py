@@ -86,7 +86,7 @@ def _flattened(value: object) -> Iterator[Mapping]:
 
 
 def _value(node: yaml.Node, constructor: yaml.constructor.SafeConstructor, warn: Warn | None) -> object:
-    """As kubectl reads it: null is absent, and a date is text."""
+    """Converts a YAML node as kubectl does: a null value counts as absent, and a date stays text."""
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, constructor, warn) for item in node.value]
     if isinstance(node, yaml.MappingNode):

@@ -12,7 +12,7 @@ _TEMPLATE_SYNTAX = re.compile(rb"^[ \t]*(- +)?([\w./-]+: +)?\{[{%]", re.MULTILIN
 
 
 def files_in(path: Path, exclude: Sequence[str] = ()) -> list[Path]:
-    """A glob in `exclude` stands for a name at any depth, or for a path: as printed, or from the folder."""
+    """A glob in `exclude` matches a name at any depth, or a path, either as printed or relative to the folder."""
     if not path.is_dir():
         return [] if _excluded(path, Path(), exclude) else [path]
 
@@ -33,7 +33,7 @@ def _excluded(entry: Path, top: Path, globs: Sequence[str]) -> bool:
 
 
 def is_chart_template(file: Path, content: bytes) -> bool:
-    """Even one that happens to be valid YAML, since its values are not the real ones."""
+    """Whether this is a Helm template. Even if it is valid YAML, its values are not the real ones."""
     return b"{{" in content and any(
         folder.name == "templates" and (folder.parent / "Chart.yaml").is_file() for folder in file.absolute().parents
     )

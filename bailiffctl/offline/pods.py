@@ -13,7 +13,7 @@ _CONTAINER_LISTS = ("containers", "initContainers")
 
 class Described(NamedTuple):
     template: Mapping
-    path: str = ""  # where the object has only a container's resources, around which `template` is made up
+    path: str = ""  # set where the object has only a `resources` block, for which `template` is made up
 
 
 def pods_in(item: Mapping, extra_resources: tuple[str, ...]) -> Iterator[Described]:
@@ -61,7 +61,7 @@ def _asks_for_gpus(resources: Mapping, extra_resources: tuple[str, ...]) -> bool
 
 
 def _template_around(resources: Mapping, name: str, around: tuple[Mapping, ...]) -> Mapping:
-    """It takes the annotations and the scheduler of the mappings around it; the nearest wins."""
+    """Makes up a pod for bare `resources`, with the annotations and scheduler of the nearest enclosing mappings."""
 
     def made(**values: Any) -> Mapping:
         mapping = Mapping(values)

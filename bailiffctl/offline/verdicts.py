@@ -76,7 +76,7 @@ class Checker:
             template = msgspec.convert({"metadata": raw.get("metadata", {}), "spec": spec}, Template)
         except msgspec.ValidationError as error:
             raise FileError(raw.line, f"not a valid {kind}: {error}") from None
-        sent = concerns_gpus(template, extra)  # to the webhook
+        sent = concerns_gpus(template, extra)  # whether the API server would send it to the webhook
         if not sent and not any(unjudged_resources(container, extra) for container in template.containers):
             return
         reviewed = template if kind == "Pod" else Workload(metadata, WorkloadSpec(template))
@@ -114,7 +114,10 @@ def _extended_amounts(spec: Mapping, extra_resources: tuple[str, ...]) -> Iterat
 
 
 def _unquoted(item: Mapping, template: Mapping, spec: Mapping) -> Iterator[tuple[int, str]]:
-    """The API server refuses these before it calls any webhook. Each is repaired, so that the rest is checked."""
+    """Finds numbers and booleans where text is required, which the API server refuses before it calls any webhook.
+
+    Each is turned into text in place, so that the rest of the pod can still be checked.
+    """
 
     def repair(holder: Any, key: str | int, what: str, line: int) -> Iterator[tuple[int, str]]:
         if isinstance(value := holder[key], bool | int | float):

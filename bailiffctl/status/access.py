@@ -1,4 +1,4 @@
-"""What the caller may not read is noted with the right that it takes, so that it never shows as a default."""
+"""Notes each read that the caller is refused, with the missing right, so that it shows as unknown, not as a default."""
 
 from collections.abc import Awaitable
 from typing import Literal, TypeVar

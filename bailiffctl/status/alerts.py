@@ -1,4 +1,4 @@
-"""What a reader must know before believing the rest."""
+"""Warnings about the report itself: a stopped reaper, a pause, a hold, or something that could not be read."""
 
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ def describe_unknown(fleet: Fleet) -> dict[str, str]:
 
 
 def list_alerts(fleet: Fleet, pods: list[PodRow]) -> Iterator[Alert]:
-    """Pods' verdicts tell of a pause or a hold where the policy or the state cannot be read."""
+    """If the policy or the state cannot be read, a pause or a hold is inferred from the pods' verdicts."""
     verdicts = {pod.verdict for pod in pods}
     if fleet.pulse.silent:
         since = format_instant(fleet.pulse.seen_at) if fleet.pulse.seen_at else None

@@ -1,4 +1,4 @@
-"""Who the caller is, and which owners that means."""
+"""Who the caller is, and which workload owners are the same person."""
 
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import dig
@@ -13,7 +13,7 @@ async def who_am_i(kube: Kube) -> str:
 
 
 def same_person(owner: str, user: str) -> bool:
-    """The API server prefixes an OIDC user with `oidc:` or `ISSUER#`. A hub has no prefix, and often no domain."""
+    """The API server prefixes an OIDC user with `oidc:` or `ISSUER#`. JupyterHub has no prefix, and often no domain."""
     if user.startswith("system:"):
         return owner == user
     plain = user.rpartition("#")[2].rpartition(":")[2].lower()

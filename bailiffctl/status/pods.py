@@ -31,13 +31,13 @@ class Listed(NamedTuple):
 
 
 def owner_of(chain: Chain) -> str:
-    """As notices and the ledger name them: a person if one is on record, or else a machine's account."""
+    """The owner, as notices and the ledger name them: a person if one is on record, or else a machine's account."""
     stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
     return submitter_of(chain) or next(filter(None, stamps), "unknown")
 
 
 def owner_named(template: Meta, workload: Meta) -> str:
-    """For a workload that need not have pods."""
+    """The owner of a workload that may have no pods, from its own metadata and its pod template's."""
     return owner_of((pod_link(template), pod_link(workload)))
 
 
@@ -57,7 +57,7 @@ def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
             claimed = fleet.claims.ask(meta.namespace, pod.spec.resource_claims)
             cards = pod_demand(meta.annotations, pod.spec, requests, Card(requests.card_memory), claimed).cards
         cards = round(max(cards, legacy.pod_cards(pod)), 6)
-        # The reaper may know it for a holder by a policy or a claim that the caller cannot read.
+        # The reaper may count this pod as a holder because of a policy or a claim that the caller cannot read.
         judged = fleet.unknown.keys() & {"policy", "claims"} and pod.status.condition(names.IDLE_CONDITION)
         if holder or cards or judged:
             workload = wording.reference(workload_of(chain))
@@ -67,7 +67,10 @@ def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
 
 
 def _judge(row: PodRow, pod: Pod, fleet: Fleet) -> None:
-    """The condition is written on lasting changes, and the summary every few sweeps. The newer of the two wins."""
+    """Fills in the row's verdict from the pod's condition or the reaper's summary, whichever is newer.
+
+    The condition is written on lasting changes, and the summary every few sweeps.
+    """
     if not row.node:
         scheduled = pod.status.condition("PodScheduled")
         row.state, row.message = "waiting", scheduled.message if scheduled else None

@@ -17,7 +17,7 @@ class Pulse(NamedTuple):
 
 
 def pulse_of(lease: Unstructured | None, summary: Summary | None, interval: float, now: float) -> Pulse:
-    """The Lease shows every sweep. Without it, or with a reaper too old to write that, the summary shows some."""
+    """When the reaper last swept. Its Lease records every sweep; failing that, its summary records some of them."""
     with suppress(ValueError):
         swept_at = parse_instant(lease.metadata.annotations.get(NOTED_AT, "") if lease else "")
         seen_at = max(swept_at, summary.at) if summary else swept_at

@@ -37,7 +37,7 @@ async def _of_kind(kube: Kube, kind: Kind, namespace: str) -> list[Released]:
                 if names.RECLAIMED in item.metadata.annotations and not copy:
                     found.append(await _released(kube, kind, item))
     except ApiError as error:
-        if not error.status:  # otherwise a kind that is absent, not the caller's, or whose operator is down
+        if not error.status:  # any HTTP error means the kind is absent, forbidden, or its operator is down
             raise
     return [each for each in found if each]
 

@@ -40,16 +40,16 @@ class PodRow(Row):
     deadline: str | None = None
     enforced: bool | None = None  # None where the caller cannot tell
     workload_uid: str = ""  # that of its row among the workloads
-    as_of: str | None = None  # the time of its utilisation, and of a verdict that no condition backs
+    as_of: str | None = None  # when the utilisation was read; also the verdict, if no pod condition gave that
 
 
 class WorkloadRow(Row):
-    uid: str  # of a group, its oldest pod's
+    uid: str  # for a group of bare pods, the UID of the oldest
     namespace: str
     workload: str
     owner: str
-    gpus: float  # held; else waited for
-    state: str  # that of a pod, or reclaimed
+    gpus: float  # the GPUs that it holds, or else those that it waits for
+    state: str  # the state of its least idle pod, or reclaimed
     pods: list[str] = []
     verdict: str | None = None
     message: str | None = None

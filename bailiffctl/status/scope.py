@@ -31,7 +31,7 @@ async def read_report(kube: Kube, namespace: str = "", *, mine: bool = False) ->
 
 
 def _plainly(error: aiohttp.ClientConnectorError) -> str:
-    """Its own text shows Python objects."""
+    """The cause in plain words, since aiohttp's own message shows Python objects."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', 'invalid')})"
     if isinstance(error, aiohttp.ClientSSLError):

@@ -70,7 +70,10 @@ def _row(uid: str, pods: list[PodRow], workload: Workload | None, fleet: Fleet) 
 
 
 def _enforced(pods: list[PodRow], workload: Workload | None, fleet: Fleet) -> bool | None:
-    """A warning's own terms count first: the reaper may be on an earlier policy than the one that is stored."""
+    """Whether a reclaim would really be made; None if the caller cannot tell.
+
+    A warning's own terms count first: the reaper may be on an earlier policy than the one that is stored.
+    """
     if any(pod.verdict in _NEVER_RECLAIMED for pod in pods):
         return False
     if warned := [pod.enforced for pod in pods if pod.enforced is not None]:

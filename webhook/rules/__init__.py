@@ -17,7 +17,7 @@ _BY_STACK: _Table = (
     (frozenset(VOLCANO_STACKS), volcano.check),
     (frozenset([Stack.HAMI]), hami.check),
 )
-# For what a stack's own mutating webhook should have done to a pod.
+# These check that a stack's own mutating webhook has done its part, so they wait until every hook has run.
 _ONCE_MUTATED: _Table = ((frozenset([Stack.HAMI]), hami.check_admitted_pod),)
 # KAI's request is in annotations, which may be unreadable and so name no stack.
 _ALWAYS: tuple[Check, ...] = (kai.check, general.check, capacity.check, unjudged.check)

@@ -19,7 +19,7 @@ def check(facts: PodFacts) -> Iterator[Finding]:
     if shares and any(
         r.amounts.get(resource, 0) >= BYTES_FROM for r in facts.requesters for resource in s.MEMORY_RESOURCES
     ):
-        return  # memory-unit says it better
+        return  # the rule memory-unit reports this, with a better message
     card = facts.requests.card_memory
     oversized = [(name, ask) for name, ask in shares if card and (ask.mib or 0) > card]
     for name, ask in oversized:

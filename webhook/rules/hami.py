@@ -29,7 +29,7 @@ def check(facts: PodFacts) -> Iterator[Finding]:
 
 
 def check_admitted_pod(facts: PodFacts) -> Iterator[Finding]:
-    """For a pod that every mutating hook has seen."""
+    """Warns if HAMi's webhook has skipped the pod. Only valid once every mutating hook has seen it."""
     if Stack.HAMI in facts.demand.stacks and facts.pod.spec.scheduler_name == "default-scheduler":
         needed = scheduler_of(Stack.HAMI, facts.requests)
         text = f"HAMi's webhook did not handle this pod, so it may get no card. Set schedulerName: {needed}."

@@ -10,7 +10,7 @@ def check(facts: PodFacts) -> list[Finding]:
     return [
         finding(resource, container.name)
         for container in facts.pod.containers
-        if any(map(is_unjudged, container.resources.limits))  # which quickly settles it for most
+        if any(map(is_unjudged, container.resources.limits))  # a quick test that rules out most containers
         for resource in unjudged_resources(container, facts.requests.extra_resources)
     ]
 

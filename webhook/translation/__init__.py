@@ -45,7 +45,7 @@ def translate(
     if stored and not applied and current == f.read(stored, extra) and record == earlier:
         return Translation(pod, [], [])  # changing the template now would restart the pods for nothing
     if record and not stored and _limits(current) == _limits(record.made) and _plain_resources(pod):
-        return Translation(pod, [], [])  # made from a translated template, or seen a second time
+        return Translation(pod, [], [])  # the pod comes from a translated template, or has been here before
     if (
         not record
         and earlier
@@ -72,7 +72,7 @@ def translate(
 
 
 def _limits(fields: f.Fields) -> f.Fields:
-    """Without the requests, which Kubernetes fills in on pods."""
+    """The fields without the resource requests, which Kubernetes fills in on pods."""
     return {key: value for key, value in fields.items() if " requests " not in key}
 
 

@@ -28,7 +28,7 @@ class Conversion:
                 self.notes.insert(0, _summary(name, before, self.made, mib))
 
     def _pairs(self, name: str) -> dict[str, tuple[Amount, Amount]]:
-        """Request and limit by resource; one stands in for the other."""
+        """The container's request and limit, by resource. Where one is missing, the other stands in for it."""
         own = {tuple(key.split(" ")[1:3]): parse_quantity(v) for key, v in f.of_container(self.made, name).items()}
         return {
             resource: (own.get(("requests", resource), amount), own.get(("limits", resource), amount))

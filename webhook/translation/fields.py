@@ -26,7 +26,7 @@ def container_of(key: str) -> str | None:
 
 
 def of_container(fields: Fields, name: str | None) -> Fields:
-    """With None, the fields of the pod itself."""
+    """The fields of the named container; with None, those of the pod itself."""
     return {key: value for key, value in fields.items() if container_of(key) == name}
 
 
@@ -50,7 +50,7 @@ def changes(before: Fields, after: Fields) -> Iterator[tuple[str, str | None]]:
 
 
 def write(pod: Template, before: Fields, after: Fields) -> Template:
-    """The pod, whose fields are `before`, with `after` instead. Whatever is not changed stays the same object."""
+    """The pod, with its fields changed from `before` to `after`. Whatever is not changed stays the same object."""
     changed = dict(changes(before, after))
     if not changed:
         return pod
@@ -77,7 +77,7 @@ def write(pod: Template, before: Fields, after: Fields) -> Template:
 
 
 def annotate(pod: Template, changed: dict[str, str | None]) -> Template:
-    """None removes a key."""
+    """The pod with these annotations changed. A value of None removes the key."""
     annotations = {key: value for key, value in (pod.metadata.annotations | changed).items() if value is not None}
     if annotations == pod.metadata.annotations:
         return pod
