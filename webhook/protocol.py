@@ -37,7 +37,10 @@ class LimitedTls(SSLProtocol):
     def connection_lost(self, exc: BaseException | None) -> None:
         self._connections.forget(self)
         super().connection_lost(exc)
-        del self._http  # they refer to each other, and the collector may not come for a long time
+        # These refer to each other, and would hold the TLS buffers until the collector comes, which may take long.
+        # uvicorn lets go of its parser only where the handshake was completed.
+        self._http.parser = None  # type: ignore[assignment]
+        del self._http
 
     @property
     def backed_up(self) -> bool:
