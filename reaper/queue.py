@@ -18,6 +18,7 @@ from reaper.workloads import Workload
 
 _ATTEMPTS_PER_SWEEP = 10  # each one reads a whole namespace
 _RETRY_SWEEPS = 4
+_REST_AFTER_SLOW = 4  # times as long as the slow attempt took, so that its namespace has a fifth of the gate's time
 _COST_NOTHING = (Reason.NOT_CONTENDED, Reason.RECLAIM_BUDGET)  # to find out about
 _NOT_CONTENDED = Held(Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these GPUs"))
 
@@ -28,6 +29,7 @@ class ReclaimQueue:
         self._room = room or Room(inventory)
         self._sweep = 0
         self._tried: dict[str, int] = {}  # by workload UID: in which sweep
+        self._resting: dict[str, float] = {}  # by namespace: until when, on the monotonic clock
 
     async def work(
         self, workloads: list[Workload], verdicts: dict[str, Verdict], judge: Decide, policy: Policy
@@ -35,6 +37,7 @@ class ReclaimQueue:
         """Puts what became of each into `verdicts`."""
         self._sweep += 1
         self._tried = {uid: sweep for uid, sweep in self._tried.items() if uid in verdicts}
+        self._resting = {namespace: until for namespace, until in self._resting.items() if until > time.monotonic()}
         due = [w for w in workloads if verdicts[w.uid].step in (Step.RECLAIM, Step.CHECK) and self._may_try(w)]
         renewed = [w for w in workloads if self._states[w.uid].renewed]
         unneeded = await self._unneeded(due, renewed, workloads, verdicts, policy)
@@ -61,7 +64,7 @@ class ReclaimQueue:
         idle = {w.meta.namespace for w in workloads if w.enforced and verdicts[w.uid].deadline} | wanting
         promised = Counter(workload.meta.namespace for workload in renewed if workload.enforced)
         spent, attempts = spent_by_namespace(store.state.reclaims, time.time()), 0
-        give_up = time.monotonic() + max(5, policy.telemetry.interval)
+        give_up = time.monotonic() + _time_for_attempts(policy)
         for workload in in_turns(due, spent):
             uid, namespace = workload.uid, workload.meta.namespace
             if workload.enforced and (obstacle := share_obstacle(namespace, spent, most, wanting, idle)):
@@ -71,14 +74,18 @@ class ReclaimQueue:
             warns_again = workload.enforced and verdicts[uid].step is Step.CHECK
             if warns_again and share_obstacle(namespace, spent + promised, most, wanting, idle):
                 continue
-            if attempts < _ATTEMPTS_PER_SWEEP and time.monotonic() < give_up:
+            if attempts < _ATTEMPTS_PER_SWEEP and time.monotonic() < give_up and namespace not in self._resting:
                 attempts, self._tried[uid] = attempts + 1, self._sweep
                 verdicts[uid] = await self._try(workload, judge, policy)
                 promised[namespace] += warns_again and verdicts[uid].step is Step.WARN
                 spent = spent_by_namespace(store.state.reclaims, time.time())
 
     async def _try(self, workload: Workload, judge: Decide, policy: Policy) -> Verdict:
+        started = time.monotonic()
         outcome = await self._gate.reclaim(workload, policy, judge)
+        # A namespace that is slow to read could otherwise use up every sweep's time before the others' turn.
+        if (took := time.monotonic() - started) > _time_for_attempts(policy) / 2:
+            self._resting[workload.meta.namespace] = time.monotonic() + _REST_AFTER_SLOW * took
         verdict = self._states.apply(workload, outcome, time.time())
         if isinstance(outcome, Reclaimed):  # at once: the workload may be gone by the next sweep
             await self._gate.reporter.announce_reclaim(workload, outcome.verdict, policy)
@@ -118,3 +125,7 @@ class ReclaimQueue:
             )
             unneeded -= needed or set()
         return unneeded
+
+
+def _time_for_attempts(policy: Policy) -> float:
+    return max(5, policy.telemetry.interval)

@@ -1,5 +1,6 @@
 """Companions are the pods that hold no GPU but would go with a workload, such as a Ray head. No cache has them."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 
 from bailiff.kube.client import ApiError, Kube
@@ -16,10 +17,20 @@ from reaper.workloads import Workload
 
 # All their pods come from one template. While that changes some may differ, which the gate then finds.
 _UNIFORM = ("apps/v1", "batch/v1")
+MAX_READ_SECONDS = 30.0  # for one namespace, since the others' reclaims wait meanwhile
 
 
 async def pods_in(kube: Kube, namespace: str, kinds: Kinds, policy: Policy) -> list[tuple[Pod, Chain]]:
     """All the unfinished ones, as the API server has them now. Raises ApiError."""
+    try:
+        async with asyncio.timeout(MAX_READ_SECONDS):
+            return await _read(kube, namespace, kinds, policy)
+    except TimeoutError:
+        what = f"the pods in namespace {namespace} and their owners"
+        raise ApiError(413, f"{what} take more than {MAX_READ_SECONDS:g} s to read") from None
+
+
+async def _read(kube: Kube, namespace: str, kinds: Kinds, policy: Policy) -> list[tuple[Pod, Chain]]:
     pods: list[Pod] = []
     allowance = Allowance(f"the pods in namespace {namespace}")
     async for page in kube.pages(PODS.path(namespace), Pod, UNFINISHED):

@@ -49,7 +49,16 @@ def test_large_pods_and_owners_without_gpus_cost_the_reaper_its_gate_and_status_
         assert ("idle" in shown, peak < SMALL) == (True, True)
         reaper = world.reaper(lease="60s", server=server)
         world.create(bulky(world.manifest("watched", {})))
-        wait_for(lambda: world.events("idle", "GPUReclaimed"), "the reclaim", 60 + count / 10)
+        neighbour = manifests.pod("default", "neighbour")
+        if count > 500:  # 11 GB, which the gate need not read to the end
+            wait_for(
+                lambda: world.events("idle", "GPURefused") or world.events("idle", "GPUReclaimed"), "the gate", 300
+            )
+            assert all("take more than 30 s to read" in e["message"] for e in world.events("idle", "GPURefused"))
+        else:
+            wait_for(lambda: world.events("idle", "GPUReclaimed"), "the reclaim", 60 + count / 10)
+        world.create(neighbour)
+        wait_for(lambda: not world.api.get(neighbour), "a reclaim in another namespace")
         assert peak_of(reaper) < SMALL < shipped_limit("reaper")
 
 

@@ -3,9 +3,13 @@
 import json
 import re
 import time
+from collections import Counter
 from contextlib import ExitStack
 
+import pytest
+
 from bailiff import names
+from bailiff.kube.resources import EVENTS
 from bailiff.times import format_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.kubelets import STARTS, STOPS
@@ -14,6 +18,7 @@ from tests.support.proxy import proxied
 from tests.support.world import World
 
 REPLICAS = ("spec", "replicas")
+ON_WORKLOADS = "source=gpu-bailiff,involvedObject.kind!=Pod"
 YEAR = 365 * 86400
 
 
@@ -133,3 +138,31 @@ def test_slow_writes_cost_no_evidence_and_a_large_job_keeps_nobody_waiting(sandb
         world.reaper(server=server)
         wait_for(lambda: world.field(small, *REPLICAS) == 0 and world.events("large", "GPUIdle"), "both", 120)
         assert world.events("large", "GPUIdleWithdrawn") == world.events("small", "GPUIdleWithdrawn") == []
+
+
+@pytest.mark.load
+@pytest.mark.parametrize(("deployments", "pods", "interval"), [(300, 500, 2), (1, 5000, 5)])
+def test_a_fleet_and_a_large_job_are_warned_once_and_reclaimed(sandbox, deployments, pods, interval):
+    with World(sandbox) as world:
+        telemetry = {"interval": f"{interval}s", "collectInterval": f"{interval}s", "maxGap": f"{10 * interval}s"}
+        world.policy(idle={"timeout": "40s", "warnBefore": "20s"}, telemetry=telemetry)
+        for number in range((deployments + pods) // 200 + 1):
+            world.node(str(number), cards=200)
+        job = world.workload("Job", "large", {"parallelism": pods})
+        for number in range(deployments):
+            world.workload("Deployment", f"small-{number}")
+        kubelets = sandbox.kubelets
+        wait_for(
+            lambda: (
+                sum(p.metadata.namespace == world.namespace and p.status.phase == "Running" for p in kubelets.pods)
+                >= deployments + pods
+            ),
+            "the pods to run",
+            900,
+        )
+        reaper, started = world.reaper("30s"), time.time()
+        wait_for(lambda: reaper.metric("gpu_bailiff_reclaims_total") > deployments, "all to be reclaimed", 600)
+        print(f"all were reclaimed after {time.time() - started:.0f} s")
+        events = Counter(e["reason"] for e in world.api.list(EVENTS, world.namespace, fieldSelector=ON_WORKLOADS))
+        assert events == {"GPUIdle": deployments + 1, "GPUReclaimed": deployments + 1}
+        assert world.field(job, "spec", "suspend") is True

@@ -100,3 +100,13 @@ def test_a_program_that_drives_the_gate_itself_still_can(due):
 
     assert asyncio.run(due.gate.attempt(due.proposed, due.policy, judge)) == ("Reclaimed", "")
     assert (reporter.notices, due.events("a")[-1][0]) == ({}, "GPUReclaimed")
+
+
+def test_a_namespace_that_takes_too_long_to_read_is_refused(due, monkeypatch):
+    async def endless(*_):
+        yield await asyncio.Future()
+
+    monkeypatch.setattr("reaper.owners.companions.MAX_READ_SECONDS", 0)
+    due.kube.pages = endless
+    obstacle = ("Refused", "the pods in namespace ml and their owners take more than 0 s to read")
+    assert (due.outcome(), due.evicted()) == (Held(obstacle), [])

@@ -18,8 +18,10 @@ from bailiff.yamlfile import FileError
 from tests.support import ROOT
 
 SHIPPED = yaml.safe_load((ROOT / "k8s/policy.yaml").read_text())["data"]["policy.yaml"]
-REFERENCE = (ROOT / "docs/policy.md").read_text().split("```yaml\n")[1].split("```")[0]
-PROFILES = (ROOT / "docs/policy.md").read_text().split("## Profiles")[1].split("```yaml\n")[1].split("```")[0]
+REFERENCE, PROFILES = (
+    (ROOT / "docs/policy.md").read_text().split(heading)[1].split("```yaml\n")[1].split("```")[0]
+    for heading in ("## Keys and defaults", "## Profiles")
+)
 BOMB = "a: &a [x, x]\n" + "".join(
     f"{b}: &{b} [*{a}, *{a}, *{a}, *{a}, *{a}]\n" for a, b in zip("abcdefghijklmno", "bcdefghijklmnop", strict=True)
 )

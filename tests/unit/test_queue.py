@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from reaper.lifecycle.events import Swept
 from reaper.owners.ceiling import limit_objection
 from tests.support.rig import Rig
@@ -75,3 +77,10 @@ def test_keep_until_written_again_and_again_buys_no_more_than_the_keep_limit(mon
     assert limit_objection([pod], rig.now + 7000) == ""
     assert "keepLimit lets its idle GPUs be kept until" in limit_objection([pod], rig.now + 7300)
     assert rig.run(130).events("p") == [("GPUIdle", 165.5), ("GPUReclaimed", 180.5)]
+
+
+def test_a_namespace_that_is_slow_to_read_gets_a_fifth_of_the_gates_time(monkeypatch):
+    rig = Rig(monkeypatch).add("a").add("b").run(60)
+    monkeypatch.setattr("reaper.queue.time", SimpleNamespace(time=lambda: rig.now, monotonic=lambda: rig.now))
+    rig.at_the_gate = lambda: setattr(rig, "now", rig.now + 20)
+    assert [len(rig.run(0.5).evicted()) for _ in range(4)] == [1, 1, 1, 2]
