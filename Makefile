@@ -16,9 +16,9 @@ $(READY): pyproject.toml requirements-dev.lock
 demo: $(READY)
 	$(BIN)/gpu-bailiff demo $(ARGS)
 
-# Each worker has a control plane of its own, and mostly waits for idle clocks.
+# Each worker has a control plane of its own, and mostly waits for idle clocks. The quick unit tests come last.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: $(READY)
 	$(BIN)/pytest -m browser $(ARGS)

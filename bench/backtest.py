@@ -1,47 +1,66 @@
-"""`backtest` on a week of 1,000 GPUs in a real server, against replaying every sample."""
+"""`backtest` on a week of 1,000 GPUs in a real server, against the first release."""
 
-import asyncio
 import json
 import os
 import random
 import re
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-import aiohttp
-
-from bailiff.policy import model
+from bailiff.kube.objects import Json
 from bailiff.times import HOUR
-from bailiffctl.backtest import history
 from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.processes import Process, clean_environment
 from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
-from bailiffctl.sandbox.services import COMMAND
 from bench.fleet import CARDS, NAMESPACES
+from bench.release import unpack_first_release
 from bench.report import report
-from reaper.telemetry.prometheus import PrometheusClient
 from reaper.telemetry.series import METRICS
 
 NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 2
+COMPARED = "team-0"  # the namespace whose whole history the first release also replays
+# The command, with history ending at a fixed time. The first release cannot read VictoriaMetrics's clock.
+_ENDING_AT = """
+from contextlib import suppress
+from bailiffctl.main import run
+from reaper.telemetry.prometheus import FetchError, PrometheusClient
+
+async def now(client, ask=PrometheusClient.now):
+    with suppress(FetchError):
+        await ask(client)
+    return {end}
+
+PrometheusClient.now = now
+run()
+"""
+
+
+class Run(NamedTuple):
+    result: Json
+    cpu: float
+    megabytes: float
 
 
 def run(name: str, days: int, idle_share: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         server = servers.start(name, Path(folder) / "server")
         try:
-            fill(server, 24 * days, idle_share)
-            measure(server, 24 * days, idle_share)
+            end = time.time() // 1
+            fill(server, end, 24 * days, idle_share)
+            measure(server, end, 24 * days, idle_share, Path(folder))
         finally:
             server.kill()
 
 
-def fill(server: servers.Server, hours: int, idle_share: float) -> None:
+def fill(server: servers.Server, end: float, hours: int, idle_share: float) -> None:
     """Cards that do the same in an hour share its samples, which keeps this quick."""
-    start = time.time() // 1 - hours * HOUR
+    start = end - hours * HOUR
     models = {activity: SimulatedNode(activity, cards=1) for activity in ("busy", "idle")}
     for activity, node in models.items():
         node.assign(Tenant("", "", "", "", activity), 1)
@@ -77,36 +96,42 @@ def _lives(dice: random.Random, idle_share: float) -> Iterator[tuple[str, str]]:
             yield pod, "idle" if idle_from <= hour < idle_from + hours // 2 else "busy"
 
 
-def measure(server: servers.Server, hours: int, idle_share: float) -> None:
+def measure(server: servers.Server, end: float, hours: int, idle_share: float, folder: Path) -> None:
+    release, draft = unpack_first_release(folder / "release"), folder / "draft.yaml"
+    draft.write_text(f"telemetry: {{prometheus: {{selector: {{namespace: {COMPARED}}}}}}}")
     served = _cpu_seconds(server)
-    command = [*COMMAND, "backtest", "--prometheus", server.url, "--since", f"{hours}h", "-o", "json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as process:
+    ours = _backtest(server, end, hours)
+    served = _cpu_seconds(server) - served
+    # All of it would take the first release half an hour, so its rate is taken from a slice.
+    sliced = _backtest(server, end, SLICE_HOURS, release=release)
+    baseline = sliced.cpu * ours.result["heldGpuHours"] / sliced.result["heldGpuHours"]
+    report(
+        f"backtest of {hours} h of {NODES * CARDS:,} GPUs, {idle_share:.0%} idle",
+        f"{ours.cpu:.1f} s of CPU (and {served:.0f} s of the server's) for {ours.result['pods']:,} pods and "
+        f"{ours.result['draft']['reclaims']} reclaims; the first release {baseline:.0f} s, "
+        f"ratio {baseline / ours.cpu:.1f}",
+        "20 times less",
+        baseline >= 20 * ours.cpu,
+    )
+    report("backtest memory", f"peak {ours.megabytes:.0f} MB", "under 1 GB", ours.megabytes < 1000)
+    old, new = _reclaims(_backtest(server, end, hours, "--policy", str(draft), release=release)), _reclaims(ours)
+    figures = f"{len(old & new)} of the first release's {len(old)} reclaims in {COMPARED}, and {len(new - old)} others"
+    report("backtest verdicts", figures, "the same", bool(old) and old == new)
+
+
+def _backtest(server: servers.Server, end: float, hours: int, *options: str, release: Path | None = None) -> Run:
+    program = [sys.executable, "-P", "-c", _ENDING_AT.format(end=end)]
+    command = [*program, "backtest", "--prometheus", server.url, "--since", f"{hours}h", "-o", "json", *options]
+    environment = clean_environment() | ({"PYTHONPATH": str(release)} if release else {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         assert process.stdout
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
-    cpu, served = usage.ru_utime + usage.ru_stime, _cpu_seconds(server) - served
-
-    started = time.process_time()
-    reference = asyncio.run(_every_sample(server.url))
-    baseline = (time.process_time() - started) * result["heldGpuHours"] / reference.held_gpu_hours
-    report(
-        f"backtest of {hours} h of {NODES * CARDS:,} GPUs, {idle_share:.0%} idle",
-        f"{cpu:.1f} s of CPU (and {served:.0f} s of the server's) for {result['pods']:,} pods and "
-        f"{result['draft']['reclaims']} reclaims; sample by sample {baseline:.0f} s, ratio {baseline / cpu:.1f}",
-        "20 times less",
-        baseline >= 20 * cpu,
-    )
-    peak = usage.ru_maxrss * 1024 / 1e6
-    report("backtest memory", f"peak {peak:.0f} MB", "under 1 GB", peak < 1000)
+    return Run(result, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-async def _every_sample(url: str) -> history.Backtest:
-    async with aiohttp.ClientSession() as session:
-        client = PrometheusClient(session, model.Prometheus(url=url), {}, 600)
-        seconds = SLICE_HOURS * HOUR
-        return await history.backtest(
-            client, model.Policy(), seconds, history.TIMEOUTS, lambda _: None, every_sample=True
-        )
+def _reclaims(run: Run) -> set[tuple[str, str, float]]:
+    return {(r["pod"], r["at"], r["gpus"]) for r in run.result["reclaims"] if r["namespace"] == COMPARED}
 
 
 def _cpu_seconds(process: Process) -> float:

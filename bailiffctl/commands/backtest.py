@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import sys
 from collections.abc import Callable
 from enum import StrEnum
@@ -59,6 +60,7 @@ def command(
         settings = replace(draft.telemetry.prometheus, url=parse_url(prometheus), auth=auth)
     except (OSError, ValueError) as error:
         fail(str(error))
+    gc.set_threshold(500_000)  # the replay makes millions of short-lived objects, and hardly any cycles
     try:
         result = asyncio.run(_run(settings, secrets, draft, seconds, compared))
     except FetchError as error:

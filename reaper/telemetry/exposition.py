@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from reaper.telemetry.layout import Layout, cut
 from reaper.telemetry.readings import Reading, Signal
-from reaper.telemetry.series import LOWEST_SENTINEL, METRICS, Assembler, Metric, Row, add_value, finished, read_labels
+from reaper.telemetry.series import (
+    METRICS,
+    Assembler,
+    Metric,
+    Row,
+    add_value,
+    finished,
+    read_labels,
+    surely_valid_below,
+)
 
 MAX_SERIES = 2000  # distinct label sets on one page
 
@@ -98,7 +107,7 @@ class PageParser:
 @lru_cache(maxsize=64)
 def _samples_for(metrics: tuple[tuple[int, Metric], ...]) -> tuple[_Sample, ...]:
     """Cached, so that nodes of one shape keep one copy between them."""
-    return tuple((index, m.signal, float(m.scale), min(float(m.ceiling), LOWEST_SENTINEL), m) for index, m in metrics)
+    return tuple((index, m.signal, float(m.scale), surely_valid_below(m), m) for index, m in metrics)
 
 
 def _stamped_sample(text: bytes) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from reaper.telemetry import promql
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches, decode, number
 from reaper.telemetry.readings import Reading, Snapshot
-from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, read_labels
+from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, read_labels, surely_valid_below
 from reaper.telemetry.targets import Target
 
 T = TypeVar("T")
@@ -126,9 +126,11 @@ class _Gathered:
 
     def add(self, name: str, body: bytes) -> None:
         metric = METRICS[name]
-        rows = self._rows[metric.per_container]
-        for series in nameless_series(body, name):
+        rows, all_series = self._rows[metric.per_container], nameless_series(body, name)
+        signal, scale, valid_below = metric.signal, float(metric.scale), surely_valid_below(metric)
+        if all_series:
             self.names.add(name)
+        for series in all_series:
             try:
                 found = rows[text := bytes(series.metric)]
             except KeyError:
@@ -141,7 +143,10 @@ class _Gathered:
                         continue
                     if (reading := readings.get(at)) is None:
                         reading = readings[at] = self._assembler.reading(node, row, at)
-                    add_value(reading, metric, value)
+                    if 0.0 <= value < valid_below and signal not in reading.values:  # nearly always; spares a call
+                        reading.values[signal] = value * scale
+                    else:
+                        add_value(reading, metric, value)
 
     def readings(self) -> list[Reading]:
         # A row with nothing but NaN has ended: that is how VictoriaMetrics shows Prometheus's staleness markers.

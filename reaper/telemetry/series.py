@@ -106,6 +106,10 @@ def finished(readings: Iterable[Reading]) -> list[Reading]:
     return ordered
 
 
+def surely_valid_below(metric: Metric) -> float:
+    return min(float(metric.ceiling), LOWEST_SENTINEL)
+
+
 def add_value(reading: Reading, metric: Metric, value: float) -> None:
     """Where several rows describe one device, as they do for its sharers, the highest counts."""
     signal, ceiling, scale, _ = metric

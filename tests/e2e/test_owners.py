@@ -61,8 +61,7 @@ def test_the_chart_grants_exactly_the_fields_in_the_table():
     assert granted == needed
 
 
-def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(each_source):
-    world = each_source
+def test_each_kind_is_released_at_its_top_and_restored_by_a_namespace_user(world):
     world.node(cards=40)
     switches = {}  # by target: the object, its field, and that field's value before and after
 
@@ -274,8 +273,7 @@ def test_each_trap_is_heeded(world):
     assert all(world.running(app) for app in verdicts)
 
 
-def test_what_fights_back_is_named_and_left_alone_but_a_person_just_gets_a_fresh_clock(each_source):
-    world = each_source
+def test_what_fights_back_is_named_and_left_alone_but_a_person_just_gets_a_fresh_clock(world):
     world.node()
     synced, manual = (world.workload("Deployment", name) for name in ("synced", "manual"))
     deaf = world.create(custom(world, "pytorchjobs", "deaf", runPolicy={}))

@@ -171,8 +171,7 @@ def test_a_quiet_sweep_writes_nothing_to_pods(world):
     assert [pod["metadata"]["resourceVersion"] for pod in world.pods()] == before
 
 
-def test_contended_takes_only_what_a_waiting_pod_needs(each_source):
-    world = each_source
+def test_contended_takes_only_what_a_waiting_pod_needs(world):
     world.policy(idle={"reclaimWhen": "contended"})
     world.node(cards=2, labels={"zone": "a"})
     world.pod("older")

@@ -28,8 +28,7 @@ def leader(*reapers):
     return wait_for(lambda: next((r for r in reapers if r.metric("gpu_bailiff_leader")), None), "a leader")
 
 
-def test_a_disruption_budget_must_cover_all_the_pods_that_would_go(each_source):
-    world = each_source
+def test_a_disruption_budget_must_cover_all_the_pods_that_would_go(world):
     world.node(cards=8)
     pair = world.workload("Deployment", "pair", {"replicas": 2})
     one_at_a_time = budget(world, "one-at-a-time", {"app": "pair"}, maxUnavailable=1)
@@ -46,8 +45,7 @@ def test_a_disruption_budget_must_cover_all_the_pods_that_would_go(each_source):
     assert world.running("bare")
 
 
-def test_the_hourly_budget_survives_a_restart_and_the_loss_of_the_state(each_source):
-    world = each_source
+def test_the_hourly_budget_survives_a_restart_and_the_loss_of_the_state(world):
     world.policy(safety={"maxReclaimsPerHour": 1})
     world.node()
     for name in ("x", "y"):

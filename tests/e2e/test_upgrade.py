@@ -1,29 +1,24 @@
 """From the first release, running, to this one."""
 
-import io
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
 from bailiff import names
 from bailiffctl.sandbox.processes import wait_for
-from tests.support import ROOT
+from bench.release import unpack_first_release
 from tests.support.world import World
 
-FIRST_RELEASE = "aef0ca8"
 REPLICAS = ("spec", "replicas")
 
 
 @pytest.fixture
 def released(tmp_path):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True)
-    if archive.returncode:
+    try:
+        return unpack_first_release(tmp_path)
+    except subprocess.CalledProcessError:
         pytest.skip("this checkout does not have the first release in its history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 def test_every_clock_warning_and_restore_record_survives(bare, released):

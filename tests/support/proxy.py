@@ -18,6 +18,7 @@ EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too 
 class Proxy:
     def __init__(self, sandbox):
         self.sandbox, self.seen = sandbox, []
+        self.session, self._tls = None, ssl.create_default_context(cafile=sandbox.plane.ca_file)
         self.instead = lambda request: None  # a response to give, or "hang"
         self.on_watch = lambda request: "pass"  # or "silence" or "expire"
         self.delay = lambda request: 0
@@ -29,15 +30,9 @@ class Proxy:
             return await asyncio.sleep(120) if answer == "hang" else answer
         plane = self.sandbox.plane
         headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "User-Agent")}
-        options = {
-            "data": await request.read(),
-            "headers": headers,
-            "ssl": ssl.create_default_context(cafile=plane.ca_file),
-        }
-        async with (
-            aiohttp.ClientSession() as session,
-            session.request(request.method, plane.server + request.path_qs, **options) as real,
-        ):
+        options = {"data": await request.read(), "headers": headers, "ssl": self._tls}
+        self.session = self.session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        async with self.session.request(request.method, plane.server + request.path_qs, **options) as real:
             response = web.StreamResponse(status=real.status)
             await response.prepare(request)
             async for chunk in real.content.iter_any():
@@ -51,5 +46,9 @@ class Proxy:
 def proxied(sandbox):
     proxy, folder = Proxy(sandbox), sandbox.folder
     tls = server_context(KeyPair((folder / "server.crt").read_bytes(), (folder / "server.key").read_bytes()))
-    with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
-        yield proxy, f"https://{address}"
+    try:
+        with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
+            yield proxy, f"https://{address}"
+    finally:
+        if proxy.session:
+            sandbox.kubelets.call(proxy.session.close())

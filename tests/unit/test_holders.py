@@ -46,8 +46,17 @@ def test_gkes_mps_is_not_trusted_to_name_the_card():
     assert "MPS" in holder_of(bound(), node, Requests(), {}).mislabelled
 
 
-def test_the_dra_drivers_exporter_is_found_by_default():
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"app": "nvidia-dcgm-exporter-dra"},
+        {"app.kubernetes.io/name": "dcgm-exporter"},
+        {"app.kubernetes.io/name": "gke-managed-dcgm-exporter"},
+    ],
+)
+def test_the_usual_exporters_are_found_by_default_but_not_in_a_tenants_namespace(labels):
     status = {"phase": "Running", "podIP": "127.0.0.9"}
-    pod = bound({}, status, "gpu-operator", labels={"app": "nvidia-dcgm-exporter-dra"})
+    pod = bound({}, status, "gpu-operator", labels=labels)
     assert may_be_exporter(pod, Telemetry())
     assert [target.url for target in find_targets([pod], [], Telemetry())] == ["http://127.0.0.9:9400/metrics"]
+    assert list(find_targets([bound({}, status, "ml", labels=labels)], [], Telemetry())) == []

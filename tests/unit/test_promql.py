@@ -1,15 +1,19 @@
-"""The ways of VictoriaMetrics, in replies shaped like its own. tests/e2e/test_servers.py can run the real one."""
+"""Odd and failing servers, VictoriaMetrics's ways among them. tests/e2e/test_servers.py can run the real ones."""
 
 import asyncio
 import json
 import re
+import time
 from urllib.parse import quote
 
+import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
-from bailiff.policy.model import Prometheus
+from bailiff.policy.model import Prometheus, Telemetry
 from reaper.telemetry.http import FetchError
-from reaper.telemetry.prometheus import PrometheusClient
+from reaper.telemetry.prometheus import PrometheusClient, PrometheusSource
 from reaper.telemetry.promql import one_of
 from reaper.telemetry.readings import Signal
 
@@ -56,3 +60,24 @@ def test_names_stay_text_in_a_query_and_its_url_stays_short():
     patterns = [re.compile(json.loads(matcher.removeprefix("pod=~"))) for matcher in matchers]
     assert {name for name in names | {"axb", "a", ""} if any(p.fullmatch(name) for p in patterns)} == names
     assert max(len(quote(matcher)) for matcher in matchers) < 7000
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("warnings", "partial"), ("isPartial", "partial"), ("down", "503"), ("slow", "in time"), ("skewed", "clock")],
+)
+def test_a_server_that_fails_in_any_way_is_a_fault_and_gives_no_readings(fault, cause):
+    async def answer(_):
+        await asyncio.sleep(30 * (fault == "slow"))
+        now = time.time() + 120 * (fault == "skewed")
+        reply = {"status": "success", "data": {"result": [{"metric": {}, "value": [now, str(now)]}]}}
+        reply |= {"warnings": {"warnings": ["a store is down"]}, "isPartial": {"isPartial": True}}.get(fault, {})
+        return web.json_response(reply, status=503 if fault == "down" else 200)
+
+    async def read():
+        async with RawTestServer(answer) as server, aiohttp.ClientSession() as session:
+            settings = Telemetry(interval=1, prometheus=Prometheus(url=f"http://{server.host}:{server.port}"))
+            return await PrometheusSource(session, dict).read(settings, [], {"n"})
+
+    snapshot = asyncio.run(read())
+    assert (cause in snapshot.fault, snapshot.readings) == (True, [])
