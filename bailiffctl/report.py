@@ -12,11 +12,12 @@ from bailiffctl.fleet import Fleet
 from bailiffctl.status.alerts import describe_unknown, list_alerts
 from bailiffctl.status.caller import same_person
 from bailiffctl.status.findings import list_findings
-from bailiffctl.status.pods import LOW_UTILIZATION, list_pods, owner_named, owner_of
+from bailiffctl.status.pods import LOW_UTILIZATION, list_pods, owner_named
 from bailiffctl.status.reclaims import list_reclaims
 from bailiffctl.status.rows import Cards, NodeRow, OwnerRow, PodRow, ReclaimRow, Report, Row
 from bailiffctl.status.workloads import list_workloads
 from reaper.holders import NO_GPUS
+from reaper.people.contacts import owner_of
 
 __all__ = [
     "LOW_UTILIZATION",

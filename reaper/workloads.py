@@ -12,7 +12,7 @@ from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import STACKS
 from bailiff.kube.objects import Meta, Node, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
-from bailiff.policy.calendar import parse_window, wall_clock
+from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import UNKNOWN, Idle, Policy, Situation, Subject
 from bailiff.times import parse_instant
 from reaper.holders import Holder
@@ -161,8 +161,7 @@ class Grouper:
         now: float | None = None,
     ) -> list[Workload]:
         held, clock = list(held), None if now is None else wall_clock(now, policy.time_zone)
-        windows = [parse_window(text) for profile in policy.profiles for text in profile.match.during]
-        if (under := (policy, [window.holds(clock) for window in windows] if clock else [])) != self._under:
+        if (under := (policy, policy.open_windows(clock) if clock else [])) != self._under:
             self._under, self._placed, self._workloads = under, {}, {}
         # Volcano gives each pod that it schedules a group, but a Hub's server must go alone, through its Hub.
         bare = [chain[-1].item.metadata for _, chain in held if chain[-1].kind is POD]

@@ -337,6 +337,10 @@ class Policy(Section, frozen=True):
     def situational(self) -> bool:
         return any(profile.match.situational for profile in self.profiles)
 
+    def open_windows(self, at: datetime) -> list[bool]:
+        """For each of the profiles' `during` entries, whether it holds. When this changes, so may a pod's profile."""
+        return [parse_window(text).holds(at) for profile in self.profiles for text in profile.match.during]
+
     def profile_for(self, subject: Subject) -> Profile:
         """The first profile that matches, or the top-level settings under the name `default`."""
         for profile in self.profiles:

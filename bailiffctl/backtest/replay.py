@@ -10,7 +10,7 @@ from bailiff.gpus.demand import MIG_SLICES, Demand
 from bailiff.gpus.stacks import Stack
 from bailiff.kube.objects import Node, Pod, PodSpec
 from bailiff.overrides import TimeoutInForce
-from bailiff.policy.calendar import parse_window, wall_clock
+from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy
 from bailiff.times import DAY, HOUR
 from bailiffctl.backtest.objects import PastObjects
@@ -123,7 +123,7 @@ class Replay:
             del self._seen[key], last_seen[seen.uid], seen.family.pods[seen.uid]
             self._ledger.clocks.pop(seen.uid, None)
             changed.add(seen.family)
-        if (calendar := self._calendar(now)) != self._in_force:
+        if (calendar := self._policy.open_windows(wall_clock(now, self._policy.time_zone))) != self._in_force:
             self._in_force = calendar
             changed.update(self._families.values())
         return changed
@@ -141,11 +141,6 @@ class Replay:
             self.pods += 1
         seen = self._followed[key] = self._seen[key]
         return seen
-
-    def _calendar(self, now: float) -> list[bool]:
-        """Which of the profiles' windows are open."""
-        at = wall_clock(now, self._policy.time_zone)
-        return [parse_window(text).holds(at) for profile in self._policy.profiles for text in profile.match.during]
 
     def _regroup(self, family: _Family, now: float) -> None:
         held, objects = [(_holder(seen), seen.chain) for seen in family.pods.values()], self._objects

@@ -15,7 +15,7 @@ from reaper import conditions, wording
 from reaper.holders import NO_GPUS, Holder, holder_of
 from reaper.owners.chain import Chain, pod_link, workload_of
 from reaper.owners.methods import RESERVATION_NAMESPACES
-from reaper.people.contacts import submitter_of
+from reaper.people.contacts import owner_of
 from reaper.reasons import Reason, state_of
 from reaper.state import short
 from reaper.summary import SUSPECTED_HANG
@@ -28,12 +28,6 @@ class Listed(NamedTuple):
     row: PodRow
     chain: Chain
     holder: Holder | None
-
-
-def owner_of(chain: Chain) -> str:
-    """The owner, as notices and the ledger name them: a person if one is on record, or else a machine's account."""
-    stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
-    return submitter_of(chain) or next(filter(None, stamps), "unknown")
 
 
 def owner_named(template: Meta, workload: Meta) -> str:

@@ -3,24 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from bailiff import names
 from bailiff.kube.objects import Object
 from reaper.accounts.sheet import NO_TEAM, UNKNOWN, Entries, Figure, Payer
 from reaper.evidence.ledger import Ledger
 from reaper.holders import Holder
-from reaper.owners.chain import Chain
-from reaper.people.contacts import submitter_of
+from reaper.people.contacts import owner_of
 from reaper.reasons import Reason, state_of
 from reaper.workloads import Member, Workload
 
 _MAX_NAME = 128
 _STATE = {reason: Figure[state_of(reason).upper()] for reason in Reason}
-
-
-def _owner_of(chain: Chain) -> str:
-    """Falls back on a service account: it gets no notices, but its hours are worth telling apart."""
-    stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
-    return submitter_of(chain) or next(filter(None, stamps), UNKNOWN)
 
 
 class Payers:
@@ -45,7 +37,7 @@ class Payers:
         team = meta.labels.get(self._label) if self._label else None
         # Nodes that get their GPUs from a DRA driver may have no label for the model.
         model = holder.node.model or next((r.model for r in self._evidence.readings_of(holder) if r.model), UNKNOWN)
-        owner = _owner_of(member.chain)[:_MAX_NAME]
+        owner = owner_of(member.chain)[:_MAX_NAME]
         return Payer(meta.namespace, owner, team or self._team_of(meta.namespace), model[:_MAX_NAME].replace(" ", "-"))
 
     def somebody_in(self, namespace: str) -> Payer:

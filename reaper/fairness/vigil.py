@@ -11,7 +11,7 @@ from bailiff.policy.model import Policy
 from reaper.evidence.ledger import Ledger
 from reaper.inventory import Inventory
 from reaper.observer import Observer
-from reaper.signs.life import Life, Sign, together
+from reaper.signs.life import Life, together
 from reaper.workloads import Workload
 
 _LATE = 1.25  # intervals; a sweep that is on time does its own reading
@@ -23,7 +23,7 @@ class Vigil(Observer):
         self._turn = asyncio.Lock()
         self._fleet: tuple[Sequence[Workload], Collection[str]] | None = None
         self._read_at = 0.0
-        self._between: dict[str, Sign] = {}  # by workload UID: seen since the last sweep's own reading
+        self._between: dict[str, Life] = {}  # by workload UID: the signs and doubts since the last sweep's own reading
 
     async def observe(self, workloads: Iterable[Workload], nodes: Collection[str], policy: Policy) -> float:
         async with self._turn:
@@ -36,7 +36,7 @@ class Vigil(Observer):
             now = await super().observe(workloads, nodes, policy)
             self._read_at = max(self._read_at, time.monotonic() - policy.telemetry.interval / 2)
         for uid in self._between.keys() & self.lives.keys():
-            self.lives[uid] = together([self.lives[uid], Life(self._between[uid])])
+            self.lives[uid] = together([self.lives[uid], self._between[uid]])
         self._between = {}
         return now
 
@@ -51,4 +51,5 @@ class Vigil(Observer):
                     await super().observe(*self._fleet, policy)
                     # Where reading takes long, the writes still get their share of the time.
                     self._read_at = max(started, time.monotonic() - interval / 2)
-                    self._between |= {uid: life.sign for uid, life in self.lives.items() if life.sign}
+                    for uid, life in self.lives.items():
+                        self._between[uid] = together([life, self._between.get(uid, Life())])

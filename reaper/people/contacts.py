@@ -59,6 +59,12 @@ def submitter_of(chain: Chain) -> str:
     return next((name for name in candidates if name and not _MACHINE.fullmatch(name)), "")
 
 
+def owner_of(chain: Chain) -> str:
+    """For figures: the submitter, or else a machine's account, which gets no notices but is worth telling apart."""
+    stamps = (link.item.metadata.annotations.get(names.OWNER) for link in reversed(chain))
+    return submitter_of(chain) or next(filter(None, stamps), "unknown")
+
+
 def receivers_for(event: NoticeKind, namespace: str, policy: Policy) -> list[Receiver]:
     """An empty namespace stands for the whole cluster, which only a receiver of every namespace may hear of."""
     return [r for r in policy.notify if event in r.events and any_glob(r.namespaces, namespace)]
