@@ -183,7 +183,7 @@ def test_stalled_clients_are_dropped_and_reviews_still_answered(callers, sizes):
     assert any(b"exceed 32 MiB" in words for words in list(map(last_words, stalled)))
     assert callers.webhook.metric(DROPPED, limit="connections") >= silent - 64
     assert callers.are_answered()
-    assert peak_of(callers.webhook) < (SMALL if silent < 500 else shipped_limit("webhook"))
+    assert peak_of(callers.webhook) < SMALL + LIMITS.busy_bytes < shipped_limit("webhook")
     assert "Traceback" not in callers.webhook.log.read_text()
 
 

@@ -1,7 +1,6 @@
 from base64 import b64encode
 from contextlib import suppress
 
-import aiohttp
 from aiohttp import web
 
 from bailiffctl.sandbox import amd, manifests
@@ -9,7 +8,7 @@ from bailiffctl.sandbox.binaries import SandboxError
 from bailiffctl.sandbox.gpus import ACTIVITY
 from bailiffctl.sandbox.processes import wait_for
 from tests.support.faults import AMD_FAULTS, CASES, FAULTS, POLICY
-from tests.support.servers import http_server, tls_for
+from tests.support.servers import client_session, http_server, tls_for
 from tests.support.world import World
 
 
@@ -197,10 +196,7 @@ def test_prometheus_behind_a_gateway(sandbox, prometheus):
         requests.append(request)
         if (request.headers.get("Authorization"), request.headers.get("X-Scope-OrgID")) != ("Bearer sesame", "team-a"):
             return web.Response(status=401)
-        async with (
-            aiohttp.ClientSession() as session,
-            session.get(prometheus.url + request.path, params=request.query) as answer,
-        ):
+        async with session.get(prometheus.url + request.path, params=request.query) as answer:
             body = await answer.json()
         return web.json_response(body | ({"warnings": ["a store is down"]} if mode == "warnings" else {}))
 
@@ -211,7 +207,11 @@ def test_prometheus_behind_a_gateway(sandbox, prometheus):
         return starts[1] - starts[0]
 
     tls, ca = tls_for("metrics.test")
-    with World(sandbox, prometheus) as world, http_server(sandbox, gateway, tls) as address:
+    with (
+        World(sandbox, prometheus) as world,
+        client_session(sandbox) as session,
+        http_server(sandbox, gateway, tls) as address,
+    ):
         auth = {"caKey": "ca", "serverName": "metrics.test", "bearerTokenKey": "token"}
         settings = {
             "url": f"https://{address}",

@@ -8,13 +8,12 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import aiohttp
 import yaml
 from aiohttp import web
 
 from bailiffctl.sandbox.processes import clean_environment
 from tests.support import ROOT
-from tests.support.servers import http_server
+from tests.support.servers import client_session, http_server
 
 MIB = 2**20
 _COMMAND_AND_STATUS = (
@@ -72,10 +71,7 @@ def padded_lists(sandbox, samples, count):
             del query["continue"]
         headers = {key: request.headers[key] for key in ("Authorization", "Content-Type")}
         url, body = sandbox.plane.server + request.path, await request.read()
-        async with (
-            aiohttp.ClientSession(headers=headers) as session,
-            session.request(request.method, url, params=query, data=body, ssl=tls) as real,
-        ):
+        async with session.request(request.method, url, params=query, data=body, headers=headers, ssl=tls) as real:
             response = web.StreamResponse(status=real.status)
             with suppress(ConnectionError):
                 await response.prepare(request)
@@ -83,5 +79,5 @@ def padded_lists(sandbox, samples, count):
                     await response.write(chunk)
             return response
 
-    with http_server(sandbox, handle) as address:
+    with client_session(sandbox) as session, http_server(sandbox, handle) as address:
         yield f"http://{address}"

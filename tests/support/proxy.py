@@ -4,21 +4,20 @@ import asyncio
 import ssl
 from contextlib import contextmanager
 
-import aiohttp
 from aiohttp import web
 
 from bailiffctl.sandbox.processes import free_port
 from certs.issue import KeyPair
 from certs.serving import server_context
-from tests.support.servers import http_server
+from tests.support.servers import client_session, http_server
 
 EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","code":410,"message":"too old resource version"}}\n'
 
 
 class Proxy:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, session):
         self.sandbox, self.seen = sandbox, []
-        self.session, self._tls = None, ssl.create_default_context(cafile=sandbox.plane.ca_file)
+        self._session, self._tls = session, ssl.create_default_context(cafile=sandbox.plane.ca_file)
         self.instead = lambda request: None  # a response to give, or "hang"
         self.on_watch = lambda request: "pass"  # or "silence" or "expire"
         self.delay = lambda request: 0
@@ -31,8 +30,7 @@ class Proxy:
         plane = self.sandbox.plane
         headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "User-Agent")}
         options = {"data": await request.read(), "headers": headers, "ssl": self._tls}
-        self.session = self.session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        async with self.session.request(request.method, plane.server + request.path_qs, **options) as real:
+        async with self._session.request(request.method, plane.server + request.path_qs, **options) as real:
             response = web.StreamResponse(status=real.status)
             await response.prepare(request)
             async for chunk in real.content.iter_any():
@@ -44,11 +42,9 @@ class Proxy:
 
 @contextmanager
 def proxied(sandbox):
-    proxy, folder = Proxy(sandbox), sandbox.folder
+    folder = sandbox.folder
     tls = server_context(KeyPair((folder / "server.crt").read_bytes(), (folder / "server.key").read_bytes()))
-    try:
+    with client_session(sandbox) as session:
+        proxy = Proxy(sandbox, session)
         with http_server(sandbox, proxy.handle, tls, "127.0.0.1", free_port()) as address:
             yield proxy, f"https://{address}"
-    finally:
-        if proxy.session:
-            sandbox.kubelets.call(proxy.session.close())

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import contextmanager, suppress
 
+import aiohttp
 from aiohttp import web
 
 from bailiffctl.sandbox.processes import own_address
@@ -33,6 +34,20 @@ def http_server(sandbox, handler, tls=None, host=None, port=9900):
         yield f"{host}:{port}"
     finally:
         sandbox.kubelets.call(runner.cleanup())
+
+
+@contextmanager
+def client_session(sandbox):
+    """For the handlers of `http_server` to pass requests on with. One for each request would be slow."""
+
+    async def start():
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+    session = sandbox.kubelets.call(start())
+    try:
+        yield session
+    finally:
+        sandbox.kubelets.call(session.close())
 
 
 @contextmanager
