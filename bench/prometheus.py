@@ -1,6 +1,7 @@
 """What reading 10,000 GPUs from a real Prometheus costs the reaper, against scraping their exporters."""
 
 import asyncio
+import gc
 import multiprocessing
 import resource
 import tempfile
@@ -21,6 +22,7 @@ from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
 from bench.fleet import CARDS, NAMESPACES, Page, serve_pages
 from bench.report import report
 from reaper.evidence.ledger import Ledger
+from reaper.loop import GC_THRESHOLD
 from reaper.telemetry.direct import DirectSource
 from reaper.telemetry.prometheus import PrometheusSource
 from reaper.telemetry.readings import Source
@@ -84,6 +86,7 @@ def _fill(prometheus: Prometheus, nodes: list[SimulatedNode], interval: float) -
 
 
 async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
+    gc.set_threshold(GC_THRESHOLD)
     names, settings = {node.name for node in nodes}, policy.telemetry
     targets = [Target(n.name, n.name, n.address, f"http://{n.address}:{DCGM_PORT}/metrics", True) for n in nodes]
     requests: list[None] = []

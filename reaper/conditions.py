@@ -17,6 +17,7 @@ from reaper.workloads import Member, Workload
 
 _FACTS = re.compile(r"(.*) \[((?:\w+=\S+ )*\w+=\S+)\]", re.DOTALL)
 _STILL = "now"
+_NO_TERMS = Terms("")
 
 
 class Posted(NamedTuple):
@@ -79,7 +80,7 @@ def wanted(
             clock.idle_since,
             verdict.deadline,
             timeout,
-            notice.terms if notice else Terms(""),
+            notice.terms if notice else _NO_TERMS,
             workload_since=verdict.idle_since if verdict.idle_since > clock.idle_since + 1 else None,
             calm_since=verdict.calm_since,
             plan=verdict.plan,

@@ -118,7 +118,7 @@ class Gate:
         holders = self.inventory.holders(
             (pod for pod, _ in going if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)), policy
         )
-        if {holder.uid for holder in holders} != {member.holder.uid for member in proposed.members}:
+        if {holder.uid for holder in holders} != set(proposed.holder_uids):
             return None
         held = ((holder, chains[holder.uid]) for holder in holders)
         workload, *others = group(held, policy, {("", name): namespace}, self.inventory.nodes, time.time())

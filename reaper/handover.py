@@ -40,7 +40,7 @@ def take_over(
                 )
             elif posted and posted.distrust:
                 ledger.clocks[holder.uid] = Clock(Reason.NO_TELEMETRY, "", now, distrust=posted.distrust)
-        said = [reporter.posted[member.holder.uid] for member in workload.members]
+        said = [reporter.posted[uid] for uid in workload.holder_uids]
         reporter.lifecycles.inherit(workload.uid, _state_from(list(filter(None, said)), settings, now))
 
 

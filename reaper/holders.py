@@ -14,7 +14,17 @@ from bailiff.gpus.claims import Objects, allocated_devices, has_unread_claim
 from bailiff.gpus.demand import Ask, Card, Demand, amounts_by_container, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
-from bailiff.kube.objects import Container, OwnerReference, Pod, Resources
+from bailiff.kube.objects import (
+    Condition,
+    Container,
+    ContainerState,
+    ContainerStatus,
+    OwnerReference,
+    Pod,
+    PodSpec,
+    PodStatus,
+    Resources,
+)
 from bailiff.policy.model import Requests
 
 T = TypeVar("T")
@@ -24,6 +34,7 @@ _ANNOTATIONS = (s.KAI_FRACTION, s.KAI_MEMORY, s.KAI_DEVICES, MIRROR)
 _ANNOTATION_PREFIXES = ("gpu-bailiff/", "hub.jupyter.org/")
 COMPUTE = ("cpu", "memory")
 _NOTHING_CLAIMED = frozenset[str]()
+_NO_STATE = ContainerState()
 _LARGEST_SHARED = 2048  # bytes; the cache outlives the pods, and must stay small
 NO_GPUS = GpuNode((), Card(), 0, 0, {}, "none")
 
@@ -136,14 +147,13 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
     }
     spec = replace(
         pod.spec,
-        containers=_one_copy(tuple(map(container, pod.spec.containers)), tuple[Container, ...]),
+        containers=tuple(map(container, pod.spec.containers)),
         init_containers=tuple(map(container, pod.spec.init_containers)),
+        node_name="",
     )
-    if spec.node_name:
+    if pod.spec.node_name:
         spec = replace(spec, affinity={}, tolerations=(), node_selector={})
-    conditions = tuple(
-        c for c in pod.status.conditions if c.type == names.IDLE_CONDITION or c.reason == "Unschedulable"
-    )
+    spec = replace(_one_copy(spec, PodSpec), node_name=intern(pod.spec.node_name))
     metadata = replace(
         pod.metadata,
         namespace=intern(pod.metadata.namespace),
@@ -151,7 +161,21 @@ def slim_pod(pod: Pod, keys: Collection[str] = ()) -> Pod:
         annotations=_one_copy(annotations, dict[str, str]),
         owner_references=_one_copy(pod.metadata.owner_references, tuple[OwnerReference, ...]),
     )
-    return Pod(metadata, spec, replace(pod.status, conditions=conditions))
+    return Pod(metadata, spec, _slim_status(pod.status))
+
+
+def _slim_status(status: PodStatus) -> PodStatus:
+    """Words that every pod has are kept once."""
+    conditions = tuple(
+        Condition(intern(c.type), intern(c.status), intern(str(c.reason)), c.message)
+        for c in status.conditions
+        if c.type == names.IDLE_CONDITION or c.reason == "Unschedulable"
+    )
+    containers = tuple(
+        ContainerStatus(intern(c.name), c.state, _NO_STATE if c.last_state == _NO_STATE else c.last_state)
+        for c in status.container_statuses
+    )
+    return replace(status, phase=intern(status.phase), conditions=conditions, container_statuses=containers)
 
 
 def _one_copy(value: T, kind: type[T]) -> T:
@@ -161,6 +185,6 @@ def _one_copy(value: T, kind: type[T]) -> T:
     return shared
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _decoded(text: bytes, kind: Any) -> Any:
     return msgspec.json.decode(text, type=kind)

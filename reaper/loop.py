@@ -21,12 +21,13 @@ from reaper.sweeper import Sweeper
 
 log = structlog.get_logger()
 
+GC_THRESHOLD = 50_000  # by default, a large fleet's caches are searched for cycles several times a sweep
 _STALLED_AFTER = 600.0  # beyond the interval
 _LAST_NOTICES_WITHIN = 2.0
 
 
 async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float) -> None:
-    gc.set_threshold(50_000)  # by default, a large fleet's caches are searched for cycles several times a sweep
+    gc.set_threshold(GC_THRESHOLD)
     stop = stop_signal()
     inventory, lease = Inventory(kube), Lease(kube, names.REAPER, lease_duration)
     turned_at = time.monotonic()

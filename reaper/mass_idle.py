@@ -21,13 +21,12 @@ class Activity(NamedTuple):
 
 
 def activities(workloads: Iterable[Workload], clocks: Mapping[str, Clock]) -> dict[str, Activity]:
-    return {
-        short(workload.uid): max(
-            Activity(clock.busy_at, clock.duty_when_busy >= _STEADY, workload.meta.namespace)
-            for clock in (clocks[member.holder.uid] for member in workload.members)
-        )
-        for workload in workloads
-    }
+    found = {}
+    for workload in workloads:
+        own = map(clocks.__getitem__, workload.holder_uids)
+        latest = max([(clock.busy_at, clock.duty_when_busy >= _STEADY) for clock in own])
+        found[short(workload.uid)] = Activity(*latest, workload.meta.namespace)
+    return found
 
 
 def next_hold(

@@ -30,8 +30,9 @@ def count_fleet(
 ) -> None:
     cards: dict[tuple[str, str], float] = {}
     for workload in workloads:
-        for member in workload.members:
-            key = (workload.meta.namespace, state_of(clocks[member.holder.uid].reason))
+        namespace = workload.meta.namespace
+        for uid, member in zip(workload.holder_uids, workload.members, strict=True):
+            key = (namespace, state_of(clocks[uid].reason))
             cards[key] = cards.get(key, 0) + member.holder.demand.cards
     GPUS.clear()
     WORKLOADS.clear()

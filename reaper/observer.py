@@ -48,7 +48,7 @@ class Observer:
         for workload in workloads:
             for member in workload.members:
                 ledger.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
-            clocks = (ledger.clocks[member.holder.uid] for member in workload.members)
+            clocks = (ledger.clocks[uid] for uid in workload.holder_uids)
             if isinstance(workload.method, Method) and all(clock.idle_since is not None for clock in clocks):
                 idle.append(workload)
         surveys = await asyncio.gather(*(signs.read(idle, policy, now) for signs in self._signs))

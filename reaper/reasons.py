@@ -1,6 +1,7 @@
 """The one list of reasons. It feeds pod conditions, Events, logs, metrics and `explain`."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 
 class Reason(StrEnum):
@@ -59,6 +60,7 @@ HELD_AT_THE_GATE = frozenset(
 )
 
 
+@lru_cache(maxsize=128)
 def state_of(reason: str) -> str:
     """busy, idle, starting or unknown, for the reason of a holder's own evidence."""
     return reason.lower() if reason in (Reason.BUSY, Reason.IDLE, Reason.STARTING) else "unknown"

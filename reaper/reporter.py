@@ -191,13 +191,13 @@ class Reporter:
 
     def _changes(self, workload: Workload, verdict: Verdict, policy: Policy, now: float) -> list[tuple[Member, Posted]]:
         changes, notice = [], self.lifecycles[workload.uid].notice
-        for member in workload.members:
-            uid = member.holder.uid
+        tolerance = conditions.tolerance(policy.telemetry)
+        for uid, member in zip(workload.holder_uids, workload.members, strict=True):
             current = self.posted.get(uid)
             wanted = conditions.wanted(
                 member, self._ledger.clocks[uid], verdict, notice, current, policy.telemetry, now
             )
-            if wanted and not (current and current.says_the_same(wanted, conditions.tolerance(policy.telemetry))):
+            if wanted and wanted != current and not (current and current.says_the_same(wanted, tolerance)):
                 changes.append((member, wanted))
         return changes
 

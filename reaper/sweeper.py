@@ -106,7 +106,7 @@ class Sweeper:
         ledger.keep_only(pods, nodes)
         reporter.keep_only({workload.uid for workload in workloads}, pods)
         for workload in await self._follow_up.run(workloads, pods, time.time()):
-            ledger.restart(member.holder.uid for member in workload.members)
+            ledger.restart(workload.holder_uids)
             self._states.apply(workload, Back(), time.time())
         now = await self._observer.observe_fleet(workloads, nodes, policy)
         if not self._may_act():
@@ -198,11 +198,11 @@ class Sweeper:
         )
 
     async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
+        hung = {uid for uid, clock in self._ledger.clocks.items() if clock.hung}
         for workload in workloads:
-            faults = [member.timeout.fault for member in workload.members if member.timeout.fault]
-            if fault := keep_until.faults.get(workload.uid) or next(iter(faults), ""):
+            if fault := keep_until.faults.get(workload.uid) or workload.override_fault:
                 await self._reporter.remark(workload, "GPUOverrideUnreadable", fault)
-            if any(self._ledger.clocks[member.holder.uid].hung for member in workload.members):
+            if hung and not hung.isdisjoint(workload.holder_uids):
                 message = "Its GPUs show full utilisation but hardly any work: it may hang. It will not be reclaimed."
                 await self._reporter.remark(workload, "GPUSuspectedHang", message)
             if (verdict := verdicts[workload.uid]).reason is Reason.NOT_FREED:

@@ -62,6 +62,15 @@ class Workload(_WorkloadFields):
             return f"{self.meta.namespace}/{self.meta.uid}"
         return self.group.uid if self.group else self.top.item.metadata.uid
 
+    @cached_property
+    def holder_uids(self) -> tuple[str, ...]:
+        """In the order of `members`."""
+        return tuple(member.holder.uid for member in self.members)
+
+    @cached_property
+    def override_fault(self) -> str:
+        return next(filter(None, (member.timeout.fault for member in self.members)), "")
+
     @property
     def pods(self) -> list[Pod]:
         return [*(member.holder.pod for member in self.members), *(self.companions or ())]

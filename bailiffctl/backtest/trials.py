@@ -55,7 +55,7 @@ class Trials:
         self.regroup(draft)
 
     def regroup(self, draft: Workload) -> None:
-        self.uids = [member.holder.uid for member in draft.members]
+        self.uids = draft.holder_uids
         self._trials[0].workload, self._look_at = draft, 0.0
         for trial, seconds in zip(self._trials[1:], self._timeouts, strict=True):
             members = (member._replace(timeout=TimeoutInForce(seconds, "")) for member in draft.members)

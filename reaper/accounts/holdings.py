@@ -21,6 +21,7 @@ class Payers:
     def __init__(self, team_label: str | None, namespaces: Mapping[tuple[str, str], Object], evidence: Ledger) -> None:
         self._label, self._namespaces, self._evidence = team_label, namespaces, evidence
         self._known: dict[str, tuple[Holder, Payer]] = {}  # by pod UID
+        self._distinct: dict[Payer, Payer] = {}  # so that equal ones are kept once
 
     def of(self, member: Member) -> Payer:
         holder = member.holder
@@ -28,7 +29,7 @@ class Payers:
             return known[1]
         payer = self._look_up(member)
         if payer.model != UNKNOWN:
-            self._known[holder.pod.metadata.uid] = (holder, payer)
+            self._known[holder.pod.metadata.uid] = (holder, self._distinct.setdefault(payer, payer))
         return payer
 
     def _look_up(self, member: Member) -> Payer:

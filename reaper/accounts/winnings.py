@@ -121,7 +121,7 @@ def follow_trials(
                 trials[short(uid)] = math.ceil(now)
                 entries[payers.of(workload.members[0]), Figure.WOULD_RECLAIM] += 1
             continue
-        own = [clocks[member.holder.uid] for member in workload.members]
+        own = [clocks[uid] for uid in workload.holder_uids]
         if any(clock.busy_at > at for clock in own) or verdict.reason is Reason.ACTIVE:
             entries[payers.of(workload.members[0]), Figure.WOULD_REGRET] += 1
             continue

@@ -1,5 +1,7 @@
 """The one transition: from a workload's last state and an event to its next state, whose verdict names a step."""
 
+from functools import cache
+
 from bailiff.times import MINUTE, NEVER
 from reaper.evidence.clock import freshness
 from reaper.evidence.devices import LONG_AGO
@@ -10,12 +12,13 @@ from reaper.reasons import Reason
 from reaper.workloads import Workload
 
 _TIME_TO_REACH_THE_GATE = 3 * MINUTE  # behind others, or with a slow API server
+_shared_terms = cache(Terms)  # there are few, and each idle workload needs them in each sweep
 
 
 def terms_of(workload: Workload) -> Terms:
     """A warning counts only for what it announced, and one given in observe mode never counts in enforce mode."""
     verb = "nothing" if isinstance(workload.method, Obstacle) else workload.method.verb
-    return Terms(verb, workload.only_if_contended, not workload.enforced)
+    return _shared_terms(verb, workload.only_if_contended, not workload.enforced)
 
 
 def notice_period(workload: Workload, last_call: bool = False) -> float:
@@ -52,10 +55,10 @@ def advance(state: WorkloadState, workload: Workload, event: e.Event, now: float
 
 
 def _swept(state: WorkloadState, workload: Workload, found: e.Swept, now: float) -> WorkloadState:
-    pods = frozenset(member.holder.uid for member in workload.members)
+    pods = frozenset(workload.holder_uids)
     idle_since, through, seen = LONG_AGO, now, True
-    for member in workload.members:
-        clock = found.clocks[member.holder.uid]
+    for uid, member in zip(workload.holder_uids, workload.members, strict=True):
+        clock = found.clocks[uid]
         if clock.idle_since is None:
             reason = Reason.STARTING if clock.reason is Reason.IDLE else clock.reason
             afresh = WorkloadState(

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from bailiff.kube.objects import Meta, OwnerReference, Unstructured
+from bailiff.kube.objects import Json, Meta, OwnerReference, Unstructured
 from bailiff.kube.selectors import selects
 from reaper.owners.kinds import POD, Kind, Kinds
 
 _MAX_DEPTH = 12
+NOTHING: Json = {}  # shared, as an empty mapping for each pod and owner adds up to megabytes; nothing may change it
 
 
 class Unavailable(Enum):
@@ -30,7 +31,7 @@ Find = Callable[[Kind, str, OwnerReference], Unstructured | Unavailable]
 
 
 def pod_link(pod: Meta) -> Link:
-    return Link(POD, Unstructured(pod, "v1", "Pod"))
+    return Link(POD, Unstructured(pod, "v1", "Pod", NOTHING, NOTHING))
 
 
 def chain_of(start: Link, kinds: Kinds, find: Find) -> Chain:

@@ -59,7 +59,7 @@ def going_with(
 
 
 def joined_by(workload: Workload, going: Iterable[tuple[Pod, Chain]]) -> Workload:
-    holders = {member.holder.uid for member in workload.members}
+    holders = set(workload.holder_uids)
     return workload._replace(companions=tuple(pod for pod, _ in going if pod.metadata.uid not in holders))
 
 

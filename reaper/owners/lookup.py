@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from sys import intern
 
 import structlog
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from bailiff.kube.objects import Meta, Object, OwnerReference, Unstructured
 from bailiff.kube.resources import Resource
 from bailiff.kube.sizes import Allowance, trimmed
 from bailiff.kube.watch import Cache, named
-from reaper.owners.chain import Chain, Link, Unavailable, chain_of
+from reaper.owners.chain import NOTHING, Chain, Link, Unavailable, chain_of
 from reaper.owners.kinds import Kind, Kinds, has_condition
 
 log = structlog.get_logger()
@@ -236,8 +237,9 @@ def slim_owner(item: Unstructured) -> Unstructured:
     status = {key: item.status[key] for key in _STATUS_KEYS if key in item.status}
     if ends := [{"type": end, "status": "True"} for end in ("Succeeded", "Failed") if has_condition(item, end)]:
         status["conditions"] = ends
-    return replace(item, metadata=replace(item.metadata, annotations=annotations), spec=spec, status=status)
+    metadata = replace(item.metadata, namespace=intern(item.metadata.namespace), annotations=annotations or NOTHING)
+    return replace(item, metadata=metadata, spec=spec or NOTHING, status=status or NOTHING)
 
 
 def _typed(owner: Unstructured, reference: OwnerReference) -> Unstructured:
-    return replace(owner, api_version=reference.api_version, kind=reference.kind)
+    return replace(owner, api_version=intern(reference.api_version), kind=intern(reference.kind))

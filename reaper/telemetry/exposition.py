@@ -60,7 +60,7 @@ class PageParser:
                 readings[index].at = min(readings[index].at, stamp)  # a reading is as old as its oldest sample
             values = readings[index].values
             if 0.0 <= value < valid_below and signal not in values:  # nearly always, and it spares a call
-                values[signal] = value * scale
+                values[signal] = value * scale or 0.0  # so that the many zeros are one object
             else:
                 add_value(readings[index], metric, value)
         return finished(readings)

@@ -1,6 +1,7 @@
 """Where the samples are on an exporter's page. From one scrape to the next, usually only their values change."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from io import BytesIO
 from itertools import compress
 
@@ -23,15 +24,15 @@ class Layout:
 
     def __init__(self, pieces: Sequence[bytes], take: Callable[[bytes], bool]) -> None:
         """`take` is shown each line in turn, and says whether its value is wanted."""
-        self._loose = bytes(b"{" not in piece and b"}" not in piece for piece in pieces)
-        self._fixed = bytes(not loose for loose in self._loose)
+        self._loose = _shared(bytes(b"{" not in piece and b"}" not in piece for piece in pieces))
+        self._fixed = _shared(bytes(not loose for loose in self._loose))
         self._hash = hash(tuple(compress(pieces, self._fixed)))
         wanted, line = bytearray(len(pieces)), []
         for index, piece in enumerate(pieces):
             line.append(piece[:-1])
             if not piece.endswith(b"}\n"):
                 wanted[index], line = take(b"".join(line)), []
-        self._wanted = bytes(wanted)
+        self._wanted = _shared(bytes(wanted))
 
     def fits(self, pieces: Sequence[bytes]) -> bool:
         """Whether this page has the same series in the same places, and no others."""
@@ -43,3 +44,9 @@ class Layout:
     def values(self, pieces: Sequence[bytes]) -> Iterator[bytes]:
         """What follows the labels, on each wanted line of a page that fits."""
         return compress(pieces, self._wanted)
+
+
+@lru_cache(maxsize=32)
+def _shared(mask: bytes) -> bytes:
+    """Cached, so that nodes of one shape keep one copy between them."""
+    return mask

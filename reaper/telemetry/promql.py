@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -41,13 +41,13 @@ class Sample(msgspec.Struct, gc=False):
     value: tuple[float, str]
 
 
-class _Data(msgspec.Struct):
-    result: msgspec.Raw
+class _Data(msgspec.Struct, Generic[T]):
+    result: T
 
 
-class _Reply(msgspec.Struct, rename="camel"):
+class _Reply(msgspec.Struct, Generic[T], rename="camel"):
     status: str
-    data: _Data
+    data: _Data[T]
     warnings: list[Any] | None = None
     is_partial: bool = False
 
@@ -116,12 +116,12 @@ class QueryClient:
 def decode(body: bytes, kind: type[T]) -> T:
     """The result in a reply. Raises FetchError."""
     try:
-        reply = msgspec.json.decode(body, type=_Reply)
-        if reply.status != "success" or reply.warnings or reply.is_partial:
-            raise FetchError("its answer is partial, or carries warnings")
-        return msgspec.json.decode(reply.data.result, type=kind)
+        reply: _Reply[T] = msgspec.json.decode(body, type=_Reply[kind])  # type: ignore[valid-type]
     except (ValueError, RecursionError):
         raise FetchError("its answer is not a query result") from None
+    if reply.status != "success" or reply.warnings or reply.is_partial:
+        raise FetchError("its answer is partial, or carries warnings")
+    return reply.data.result
 
 
 def number(text: str) -> float:

@@ -1,6 +1,7 @@
 """NVIDIA's dcgm-exporter, from 1.x on."""
 
 from collections.abc import Mapping
+from sys import intern
 
 from bailiff.policy.model import Telemetry
 from reaper.telemetry.exporters.kind import PERCENT, Endpoint, Identity, Kind, Metric, first, named
@@ -41,7 +42,7 @@ def _identify(labels: Mapping[str, str]) -> Identity | None:
         return None
     device = f"{card}/{labels['gpu_i_id']}" if "gpu_i_id" in labels else card
     claimed_as = f"{labels.get('dra_pool_name', '')}/{labels['dra_device_name']}" if "dra_device_name" in labels else ""
-    places = (card, f"gpu{labels['gpu']}") if "gpu" in labels else (card,)
+    places = (card, intern(f"gpu{labels['gpu']}")) if "gpu" in labels else (card,)
     return Identity(device, card, places, first(labels, "modelname", "model_name"), claimed_as)
 
 
