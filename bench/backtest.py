@@ -26,7 +26,9 @@ from reaper.telemetry.series import METRICS
 NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 2
 COMPARED = "team-0"  # the namespace whose whole history the first release also replays
 # The command, with history ending at a fixed time. The first release cannot read VictoriaMetrics's clock.
+# It reports its own CPU time and peak memory, as the peak that `wait4` gives includes this process's at the fork.
 _ENDING_AT = """
+import atexit, re, sys, time
 from contextlib import suppress
 from bailiffctl.main import run
 from reaper.telemetry.prometheus import FetchError, PrometheusClient
@@ -36,7 +38,11 @@ async def now(client, ask=PrometheusClient.now):
         await ask(client)
     return {end}
 
+def report():
+    print(time.process_time(), re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr)
+
 PrometheusClient.now = now
+atexit.register(report)
 run()
 """
 
@@ -123,11 +129,9 @@ def _backtest(server: servers.Server, end: float, hours: int, *options: str, rel
     program = [sys.executable, "-P", "-c", _ENDING_AT.format(end=end)]
     command = [*program, "backtest", "--prometheus", server.url, "--since", f"{hours}h", "-o", "json", *options]
     environment = clean_environment() | ({"PYTHONPATH": str(release)} if release else {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-        assert process.stdout
-        result = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    return Run(result, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
+    cpu, kibibytes = map(float, done.stderr.split()[-2:])
+    return Run(json.loads(done.stdout), cpu, kibibytes * 1024 / 1e6)
 
 
 def _reclaims(run: Run) -> set[tuple[str, str, float]]:
