@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from bench.release import unpack_first_release
 from bench.report import report
 from reaper.telemetry.series import METRICS
 
-NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 2
+NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 8
 COMPARED = "team-0"  # the namespace whose whole history the first release also replays
 # The command, with history ending at a fixed time. The first release cannot read VictoriaMetrics's clock.
 # It reports its own CPU time and peak memory, as the peak that `wait4` gives includes this process's at the fork.
@@ -106,14 +107,16 @@ def measure(server: servers.Server, end: float, hours: int, idle_share: float, f
     release, draft = unpack_first_release(folder / "release"), folder / "draft.yaml"
     draft.write_text(f"telemetry: {{prometheus: {{selector: {{namespace: {COMPARED}}}}}}}")
     served = _cpu_seconds(server)
-    ours = _backtest(server, end, hours)
-    served = _cpu_seconds(server) - served
     # All of it would take the first release half an hour, so its rate is taken from a slice.
-    sliced = _backtest(server, end, SLICE_HOURS, release=release)
+    # The two run side by side, so that a machine whose speed varies slows both alike.
+    with ThreadPoolExecutor() as pool:
+        first_release = pool.submit(_backtest, server, end, SLICE_HOURS, release=release)
+        ours, sliced = _backtest(server, end, hours), first_release.result()
+    served = _cpu_seconds(server) - served
     baseline = sliced.cpu * ours.result["heldGpuHours"] / sliced.result["heldGpuHours"]
     report(
         f"backtest of {hours} h of {NODES * CARDS:,} GPUs, {idle_share:.0%} idle",
-        f"{ours.cpu:.1f} s of CPU (and {served:.0f} s of the server's) for {ours.result['pods']:,} pods and "
+        f"{ours.cpu:.1f} s of CPU (and {served:.0f} s of the server's, for both) for {ours.result['pods']:,} pods and "
         f"{ours.result['draft']['reclaims']} reclaims; the first release {baseline:.0f} s, "
         f"ratio {baseline / ours.cpu:.1f}",
         "20 times less",

@@ -12,8 +12,9 @@ from bailiffctl.backtest.outline import MAX_STRETCHES, Outline, Stretch
 from bailiffctl.backtest.replay import Reclaim, Replay
 from bailiffctl.report import Row
 from reaper.evidence.clock import freshness
-from reaper.telemetry.prometheus import NODE_LABELS, PrometheusClient
+from reaper.telemetry.prometheus import PrometheusClient
 from reaper.telemetry.readings import Reading
+from reaper.telemetry.samples import NODE_LABELS
 from reaper.telemetry.series import METRICS
 
 TIMEOUTS = [30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 24 * HOUR]

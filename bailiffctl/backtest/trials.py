@@ -65,13 +65,15 @@ class Trials:
         idle_since: float | None = 0
         for uid in self.uids:
             clock, seen = clocks[uid], last_seen[uid]
-            self._last_seen = max(self._last_seen, seen)
-            idle_since = None if idle_since is None or clock.idle_since is None else max(idle_since, clock.idle_since)
+            if seen > self._last_seen:
+                self._last_seen = seen
+            if idle_since is not None and (clock.idle_since is None or clock.idle_since > idle_since):
+                idle_since = clock.idle_since
             # Once the pod is gone, work on its card is the next holder's.
             if self._first_reclaim < clock.busy_at <= seen:
                 self._working_since.setdefault(uid, clock.busy_at)
             # Shutting down looks like work too, so the pod must outlive it.
-            if seen > self._working_since.get(uid, NEVER) + freshness(self._settings):
+            if uid in self._working_since and seen > self._working_since[uid] + freshness(self._settings):
                 self._regret(self._working_since[uid])
         changed = idle_since != self._idle_since or not self._look_at
         if changed or now >= self._look_at:

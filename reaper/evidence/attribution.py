@@ -69,14 +69,16 @@ def look_at(holder: Holder, node: NodeEvidence, own_before: frozenset[str]) -> S
 def _labelled_with(holder: Holder, node: NodeEvidence) -> list[Device]:
     """In plain loops, as this runs for every pair of a holder and a device of its node."""
     meta, claimed, found = holder.pod.metadata, holder.claimed, []
-    name = meta.name
+    name, current = meta.name, node.current
     for device in node.devices:
         reading = device.reading
+        if reading.device not in current:
+            continue
         named = reading.claimed_as in claimed
         for pod in reading.pods + reading.other_pods:
             if pod.name == name and pod.namespace == meta.namespace and pod.uid in ("", meta.uid):
                 named = True
-        if named and reading.device in node.current and reading.vendor in holder.vendors:
+        if named and reading.vendor in holder.vendors:
             found.append(device)
     return found
 

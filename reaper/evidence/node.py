@@ -80,10 +80,12 @@ class NodeRecord:
     ) -> None:
         """Renews `evidence`. `listed` is what a source that lists every device has just listed."""
         devices, slack = self._devices, freshness(settings)
-        for known in (devices, self._mig_cards):
-            for key, device in list(known.items()):
-                if now - device.reading.at > (forget_after if device.reading.card else settings.max_gap):
-                    del known[key]
+        cards_before, shares_before = now - forget_after, now - settings.max_gap
+        for known in (devices, self._mig_cards) if self._has_parts else (devices,):
+            for device in [*known.values()]:
+                reading = device.reading
+                if reading.at < (cards_before if reading.card else shares_before):
+                    del known[reading.device]
         if listed is None:
             oldest = now - min(settings.max_gap, slack)
             current = frozenset([key for key, device in devices.items() if device.reading.at >= oldest])

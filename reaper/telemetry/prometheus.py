@@ -3,9 +3,8 @@
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import aiohttp
 import msgspec
@@ -13,9 +12,10 @@ import msgspec
 from bailiff.policy.model import Prometheus, Telemetry, any_glob
 from reaper.telemetry import promql
 from reaper.telemetry.http import FetchError
-from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches, decode, number
+from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches
 from reaper.telemetry.readings import Reading, Snapshot
-from reaper.telemetry.series import METRICS, Assembler, Metric, Row, add_value, read_labels, surely_valid_below
+from reaper.telemetry.samples import NODE_LABELS, Gathered, KnownLabels
+from reaper.telemetry.series import METRICS
 from reaper.telemetry.targets import Target
 
 T = TypeVar("T")
@@ -23,11 +23,6 @@ T = TypeVar("T")
 MAX_REPLY_BYTES = promql.MAX_REPLY_BYTES
 MAX_CLOCK_SKEW = 10.0
 _AT_ONCE = 3
-NODE_LABELS = ("Hostname", "hostname", "kubernetes_node", "node")
-# Those that a node is told by. The others are not kept between reads, to save memory.
-_PLACING_LABELS = (*NODE_LABELS, "instance", "namespace", "exported_namespace")
-
-Points = list[tuple[float, float]]
 
 
 class Series(msgspec.Struct, gc=False):
@@ -35,22 +30,12 @@ class Series(msgspec.Struct, gc=False):
     values: list[tuple[float, str]]
 
 
-class RawSeries(msgspec.Struct, gc=False):
-    metric: msgspec.Raw
-    values: msgspec.Raw
-
-
-class _Labels(NamedTuple):
-    row: Row | None
-    placing: dict[str, str]
-
-
 class Memory:
     """What one read leaves for the next."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()  # that had series
-        self.labels: dict[tuple[bytes, bool], _Labels] = {}  # by their text, and whether they are a container's
+        self.labels: KnownLabels = {}
 
 
 class PrometheusClient(QueryClient):
@@ -78,7 +63,7 @@ class PrometheusClient(QueryClient):
 
         Without `metrics`, those of every name that the server has. Each of the `matchers` is asked for in turn.
         """
-        gathered, memory = _Gathered(node_of, self._memory.labels), self._memory
+        gathered, memory = Gathered(node_of, self._memory.labels), self._memory
 
         async def read(names: Iterable[str]) -> None:
             queue = [(name, matcher) for name in names for matcher in matchers]
@@ -112,82 +97,6 @@ class PrometheusClient(QueryClient):
             if await self.query(f"count({' or '.join(batch)})", list[Sample], end):
                 found += [terms[term] for term in batch]
         return found
-
-
-class _Gathered:
-    """The samples of one read. A device's labels are the same under every name and in every read: parse them once."""
-
-    def __init__(self, node_of: Callable[[Mapping[str, str]], str], known: dict[tuple[bytes, bool], _Labels]) -> None:
-        self.names: set[str] = set()
-        self.labels: dict[tuple[bytes, bool], _Labels] = {}
-        self._node_of, self._known, self._assembler = node_of, known, Assembler()
-        self._rows: dict[bool, dict[bytes, tuple[str, Row, dict[float, Reading]] | None]] = defaultdict(dict)
-        self._blanks: list[tuple[dict[float, Reading], float, Metric]] = []
-
-    def add(self, name: str, body: bytes) -> None:
-        metric = METRICS[name]
-        rows, all_series = self._rows[metric.per_container], nameless_series(body, name)
-        signal, scale, valid_below = metric.signal, float(metric.scale), surely_valid_below(metric)
-        if all_series:
-            self.names.add(name)
-        for series in all_series:
-            try:
-                found = rows[text := bytes(series.metric)]
-            except KeyError:
-                found = rows[text] = self._row(text, metric.per_container)
-            if found:
-                node, row, readings = found
-                for at, value in points(series.values):
-                    if value != value:
-                        self._blanks.append((readings, at, metric))
-                        continue
-                    if (reading := readings.get(at)) is None:
-                        reading = readings[at] = self._assembler.reading(node, row, at)
-                    if 0.0 <= value < valid_below and signal not in reading.values:  # nearly always; spares a call
-                        reading.values[signal] = value * scale
-                    else:
-                        add_value(reading, metric, value)
-
-    def readings(self) -> list[Reading]:
-        # A row with nothing but NaN has ended: that is how VictoriaMetrics shows Prometheus's staleness markers.
-        for readings, at, metric in self._blanks:
-            if at in readings:
-                add_value(readings[at], metric, math.nan)
-        return self._assembler.readings()
-
-    def _row(self, text: bytes, per_container: bool) -> tuple[str, Row, dict[float, Reading]] | None:
-        if (known := self._known.get((text, per_container))) is None:
-            labels = labels_in(text)
-            placing = {key: labels[key] for key in _PLACING_LABELS if key in labels}
-            known = _Labels(read_labels(labels, per_container=per_container), placing)
-        self.labels[text, per_container] = known
-        return (node, known.row, {}) if known.row and (node := self._node_of(known.placing)) else None
-
-
-_POINTS = msgspec.json.Decoder(Points, strict=False)
-
-
-def nameless_series(body: bytes, name: str) -> list[RawSeries]:
-    """With the name blanked, so that one device's series have the same text for their labels."""
-    return decode(body.replace(b'"__name__":"%s"' % name.encode(), b'"__name__":""'), list[RawSeries])
-
-
-def labels_in(text: bytes) -> dict[str, str]:
-    return _parsed(text, dict[str, str])
-
-
-def points(values: bytes | msgspec.Raw) -> Points:
-    try:
-        return _POINTS.decode(values)
-    except ValueError:  # such as +Inf
-        return [(at, number(text)) for at, text in _parsed(values, list[tuple[float, str]])]
-
-
-def _parsed(text: bytes | msgspec.Raw, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except (ValueError, RecursionError):
-        raise FetchError("its answer is not a query result") from None
 
 
 class PrometheusSource:

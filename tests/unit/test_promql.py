@@ -10,12 +10,15 @@ import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bailiff.policy.model import Prometheus, Telemetry
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.prometheus import PrometheusClient, PrometheusSource
 from reaper.telemetry.promql import one_of
-from reaper.telemetry.readings import Signal
+from reaper.telemetry.readings import Reading, Signal
+from reaper.telemetry.series import METRICS, add_value
 
 UTILIZATION, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
 
@@ -46,6 +49,26 @@ def test_nan_is_invalid_unless_the_whole_row_has_ended():
     )
     readings = asyncio.run(client.readings(3, 60, lambda _: "n", [UTILIZATION, POWER]))
     assert [(r.at, r.invalid) for r in readings] == [(1, (Signal.UTILIZATION,)), (2, (Signal.UTILIZATION,))]
+
+
+NAMES = [UTILIZATION, UTILIZATION.lower(), POWER, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"]
+VALUES = st.sampled_from(["0", "0", "0", "0", "40", "100", "101", "-1", "+Inf", "2147483632"])
+SAMPLES = st.dictionaries(st.integers(1, 2), VALUES) | st.fixed_dictionaries({1: VALUES, 2: VALUES})
+
+
+@given(st.dictionaries(st.tuples(st.sampled_from(NAMES), st.sampled_from(["a", "b"])), SAMPLES))
+def test_the_series_of_a_shared_card_read_as_if_sample_by_sample(stored):
+    results, expected = {name: [] for name in NAMES}, {}
+    for (name, pod), samples in stored.items():
+        results[name] += series(name, *sorted(samples.items()), namespace="lab", pod=pod)[name]
+        for at, value in samples.items():
+            add_value(expected.setdefault(at, Reading("n", "gpu-1", at, {})), METRICS[name], float(value))
+    readings = asyncio.run(Canned(results).readings(3, 60, lambda _: "n", NAMES))
+    assert [(r.at, r.values, set(r.invalid)) for r in readings] == [
+        (at, r.values, set(r.invalid)) for at, r in sorted(expected.items())
+    ]
+    for reading in readings:
+        assert {pod.name for pod in reading.pods} == {pod for (_, pod), found in stored.items() if reading.at in found}
 
 
 @pytest.mark.parametrize("result", [series(POWER, [1]), series(POWER, [1, "1"], pod=3), {POWER: [1, "1"]}])
