@@ -18,7 +18,7 @@ demo: $(READY)
 
 # Each worker has a control plane of its own, and mostly waits for idle clocks. The quick unit tests come last.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: $(READY)
 	$(BIN)/pytest -m browser $(ARGS)

@@ -1,5 +1,6 @@
 """The entry point of `gpu-bailiff` and `kubectl bailiff`."""
 
+import gc
 import sys
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
@@ -34,9 +35,12 @@ def run() -> None:
         # structlog would otherwise spend 5 MB on importing it, for colours that the services never use.
         sys.modules["rich"] = None  # type: ignore[assignment]
     _skip_unused_clients()
+    gc.disable()  # importing makes many objects and little garbage
     # Only the command in use is imported, which keeps the services small and the others quick.
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         app.command(name)(import_module(f"bailiffctl.commands.{name.replace('-', '_')}").command)
+    gc.freeze()
+    gc.enable()
     app(arguments)
 
 

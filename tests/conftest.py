@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -5,6 +6,9 @@ from hypothesis import HealthCheck, settings
 # Nothing that a test starts may find the machine's own cluster.
 os.environ["KUBECONFIG"] = os.devnull
 os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+# Several control planes and test workers share few cores. These settings trade some memory for CPU time.
+os.environ.update(GOGC="300", GOMAXPROCS="1")
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)

@@ -22,11 +22,12 @@ _LIBC = ctypes.CDLL(None)
 
 
 def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.05
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise SandboxError(f"gave up after {seconds:g}s waiting for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(1.5 * pause, 0.4)  # most conditions ask the API server, which shares our cores
     return result
 
 
@@ -50,7 +51,7 @@ def free_port() -> int:
 
 def clean_environment() -> dict[str, str]:
     """Nothing in the sandbox may find the user's own cluster, or go through a proxy."""
-    kept = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH")
+    kept = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "GOGC", "GOMAXPROCS")
     return {key: os.environ[key] for key in kept if key in os.environ} | {"KUBECONFIG": os.devnull}
 
 

@@ -166,3 +166,4 @@ def test_a_fleet_and_a_large_job_are_warned_once_and_reclaimed(sandbox, deployme
         events = Counter(e["reason"] for e in world.api.list(EVENTS, world.namespace, fieldSelector=ON_WORKLOADS))
         assert events == {"GPUIdle": deployments + 1, "GPUReclaimed": deployments + 1}
         assert world.field(job, "spec", "suspend") is True
+        wait_for(lambda: all(p.metadata.namespace != world.namespace for p in kubelets.pods), "the pods to go", 600)
