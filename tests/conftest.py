@@ -15,3 +15,10 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile("seeded")
+
+LONGEST_FILES = {"test_sources.py", "test_safety.py", "test_api_faults.py", "test_reclaiming.py", "test_signs.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """A worker runs a file whole, so a long one that starts late leaves the others waiting."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e" or item.path.name not in LONGEST_FILES)
