@@ -55,9 +55,14 @@ def read_policy_file(path: Path) -> Policy:
     """The policy itself, or a manifest with the ConfigMap that holds it. Raises FileError or OSError."""
     with path.open("rb") as file:
         content = read_limited(file)
-    for item in objects_in(content):
+    objects = list(objects_in(content))
+    for item in objects:
         if item["kind"] == "ConfigMap" and isinstance(item.get("data"), Mapping):
             return policy_in_configmap(item)
+    if objects:
+        kind, line = objects[0]["kind"], objects[0].lines["kind"]
+        cause = "this ConfigMap has no data" if kind == "ConfigMap" else f'the kind is "{kind}", not "ConfigMap"'
+        raise FileError(line, f"no policy in this manifest: {cause}")
     return policy_in_force(content, {})
 
 

@@ -136,6 +136,20 @@ def test_a_fault_in_a_policy_manifest_names_the_files_own_line(tmp_path):
     assert f'p.yaml:{line}: unknown key "warnBefor"' in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [
+        ("kind: configmap\ndata: {policy.yaml: 'mode: observe'}", 'the kind is "configmap", not "ConfigMap"'),
+        ("kind: ConfigMap\nmetadata: {name: policy}", "this ConfigMap has no data"),
+    ],
+)
+def test_a_manifest_without_a_policy_says_why(tmp_path, manifest, cause):
+    (tmp_path / "p.yaml").write_text(f"apiVersion: v1\n{manifest}\n")
+    result = cli("check", "--policy", tmp_path / "p.yaml")
+    assert result.returncode == 2
+    assert f"p.yaml:2: no policy in this manifest: {cause}" in result.stderr
+
+
 @given(st.integers(0, len(BAD + CUSTOM)), st.integers(0, 12), st.text(" \n:-[]{}&*!|>'\"#,<0.9e~_", max_size=5))
 def test_no_damage_to_a_manifest_causes_anything_but_a_message(start, length, noise):
     text = f"{BAD}---\n{CUSTOM}"
