@@ -59,5 +59,6 @@ class NotebookStory:
             wait_for(lambda: f'value="{action}"' in browser.get(link).text, f"the page to offer to {action}")
             page = browser.post(link, data={"action": action, **fields})
         headline = html.unescape(re.findall(r"<h1[^>]*>(.*?)</h1>", page.text, re.DOTALL)[0])
+        headline = " ".join(headline.split())  # the page has no-break spaces, which `say` would escape
         expect(page.is_success, f"the portal answered: {headline}")
         say(f'the page says "{headline}".', lead=f"{INDENT}{'Keep it' if action == 'keep' else 'Restore'}: ")
