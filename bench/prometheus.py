@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import multiprocessing
+import random
 import resource
 import tempfile
 import time
+from itertools import cycle
 from multiprocessing.synchronize import Event
 from pathlib import Path
 from statistics import median
@@ -29,10 +31,11 @@ from reaper.telemetry.readings import Source
 from reaper.telemetry.series import METRICS
 from reaper.telemetry.targets import Target
 
-NODES, READS = 1250, 4  # the first read is not counted
+NODES, READS = 1250, 8  # the first read is not counted
+_PHASES = 125
 
 
-def run() -> None:
+def run(scrape_interval: float = 30) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     addresses: set[str] = set()
     while len(addresses) < NODES:
@@ -51,7 +54,7 @@ def run() -> None:
             if not ready.wait(60):
                 raise RuntimeError("the exporters did not start")
             policy = parse_policy(f"telemetry: {{prometheus: {{url: '{prometheus.url}'}}}}")
-            _fill(prometheus, nodes, policy.telemetry.interval)
+            _fill(prometheus, nodes, scrape_interval)
             asyncio.run(_compare(nodes, policy))
         finally:
             prometheus.kill()
@@ -67,22 +70,29 @@ def _export(pages: dict[str, Page], ready: Event) -> None:
     asyncio.run(serve())
 
 
-def _fill(prometheus: Prometheus, nodes: list[SimulatedNode], interval: float) -> None:
-    """Also the scrapes of the next ten minutes, so that Prometheus has only the queries to work on."""
-    moments = [time.time() // 1 + interval * index for index in range(-3, 20)]
-    model = nodes[0]
-    rows = [[(at, gpu.row(model, at).values) for at in moments] for gpu in model.gpus]
-    samples = [
-        {name: b"".join(encode_sample(at, row[name]) for at, row in own) for name in own[0][1] if name in METRICS}
-        for own in rows
-    ]
-    for node in nodes:
+def _fill(prometheus: Prometheus, nodes: list[SimulatedNode], every: float) -> None:
+    """Also the scrapes of the next ten minutes, so that Prometheus has only the queries to work on.
+
+    It spreads its scrapes over the interval, so nodes that follow each other have their samples at different times.
+    """
+    phases = [_samples(model, time.time() + every * random.random(), every) for model in nodes[:_PHASES]]
+    for node, samples in zip(nodes, cycle(phases)):
         target = {"job": "nvidia-dcgm-exporter", "instance": f"{node.address}:{DCGM_PORT}"}
         series = []
         for gpu, by_name in zip(node.gpus, samples, strict=True):
             labels = gpu.row(node, 0).labels | target
             series += [encode_labels(labels | {"__name__": name}) + points for name, points in by_name.items()]
         send(prometheus.http, series)
+
+
+def _samples(node: SimulatedNode, scraped_at: float, every: float) -> list[dict[str, bytes]]:
+    """For each card, by name."""
+    moments = [scraped_at + every * index for index in range(int(-120 / every), int(600 / every))]
+    rows = [[(at, gpu.row(node, at).values) for at in moments] for gpu in node.gpus]
+    return [
+        {name: b"".join(encode_sample(at, row[name]) for at, row in own) for name in own[0][1] if name in METRICS}
+        for own in rows
+    ]
 
 
 async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
@@ -95,7 +105,7 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
         requests.append(None)
 
     async def cost(source: Source, ledger: Ledger) -> float:
-        """With judging the readings, as a query returns more of them."""
+        """With judging the readings, as a query can return more of them."""
         requests.clear()
         started = time.process_time()
         snapshot = await source.read(settings, targets, names)
@@ -108,7 +118,7 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
     trace = aiohttp.TraceConfig()
     trace.on_request_start.append(count)
     async with aiohttp.ClientSession() as plain, aiohttp.ClientSession(trace_configs=[trace]) as traced:
-        sources = [(DirectSource(plain, dict), Ledger()), (PrometheusSource(traced, dict), Ledger())]
+        sources = [(DirectSource(plain, dict), Ledger()), (PrometheusSource(traced, dict, repeats=False), Ledger())]
         costs, began = [], time.monotonic()
         for index in range(READS):
             # At the reaper's own pace, since a query reaches back to the one before.

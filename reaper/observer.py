@@ -31,7 +31,7 @@ class Observer:
         self._inventory, self._ledger = inventory, ledger
         self._sources: dict[str, Source] = {
             "dcgm-exporter": DirectSource(session, inventory.credentials),
-            "prometheus": PrometheusSource(session, inventory.credentials),
+            "prometheus": PrometheusSource(session, inventory.credentials, repeats=False),
         }
         self._signs: list[SignSource] = [
             CpuSource(inventory.kube, [Cadvisor(session, inventory.credentials), MetricsApi(inventory.kube)]),

@@ -14,9 +14,8 @@ from bailiff.policy.model import Policy
 from reaper.evidence.clock import freshness
 from reaper.evidence.devices import REAL_WORK
 from reaper.telemetry.prometheus import PrometheusClient
-from reaper.telemetry.promql import one_of
+from reaper.telemetry.promql import labels_in, nameless_series, one_of, points
 from reaper.telemetry.readings import PodLabel, Signal
-from reaper.telemetry.samples import labels_in, nameless_series, points
 from reaper.telemetry.series import METRICS, Row, read_labels
 
 MAX_STRETCHES = 46  # with one on either side, fewer than the 50 points from which VictoriaMetrics moves a range's start

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 import aiohttp
@@ -14,9 +15,10 @@ from reaper.telemetry import promql
 from reaper.telemetry.http import FetchError
 from reaper.telemetry.promql import Dialect, QueryClient, Sample, batches
 from reaper.telemetry.readings import Reading, Snapshot
-from reaper.telemetry.samples import NODE_LABELS, Gathered, KnownLabels
+from reaper.telemetry.samples import NODE_LABELS, ByNode, KnownLabels, NodeOf, Tally, new_readings
 from reaper.telemetry.series import METRICS
 from reaper.telemetry.targets import Target
+from reaper.telemetry.tracks import Tracks
 
 T = TypeVar("T")
 
@@ -35,7 +37,7 @@ class Memory:
 
     def __init__(self) -> None:
         self.names: set[str] = set()  # that had series
-        self.labels: KnownLabels = {}
+        self.labels = KnownLabels()
 
 
 class PrometheusClient(QueryClient):
@@ -47,15 +49,17 @@ class PrometheusClient(QueryClient):
         seconds: float,
         dialect: Dialect | None = None,
         memory: Memory | None = None,
+        *,
+        compressed: bool = True,
     ) -> None:
-        super().__init__(session, settings, credentials, seconds, dialect)
+        super().__init__(session, settings, credentials, seconds, dialect, compressed=compressed)
         self._memory = memory or Memory()
 
     async def readings(
         self,
         end: float,
         seconds: float,
-        node_of: Callable[[Mapping[str, str]], str],
+        node_of: NodeOf,
         metrics: Iterable[str] | None = None,
         matchers: Sequence[str] = ("",),
     ) -> list[Reading]:
@@ -63,7 +67,18 @@ class PrometheusClient(QueryClient):
 
         Without `metrics`, those of every name that the server has. Each of the `matchers` is asked for in turn.
         """
-        gathered, memory = Gathered(node_of, self._memory.labels), self._memory
+        return new_readings(await self.tracks(end, seconds, node_of, metrics, matchers), {})[0]
+
+    async def tracks(
+        self,
+        end: float,
+        seconds: float,
+        node_of: NodeOf,
+        metrics: Iterable[str] | None = None,
+        matchers: Sequence[str] = ("",),
+    ) -> ByNode:
+        """As `readings`, but still as text."""
+        tracks, memory = Tracks(), self._memory
 
         async def read(names: Iterable[str]) -> None:
             queue = [(name, matcher) for name in names for matcher in matchers]
@@ -71,7 +86,8 @@ class PrometheusClient(QueryClient):
             async def work() -> None:
                 while queue:
                     name, matcher = queue.pop()
-                    gathered.add(name, await self.instant(f"{self.series(name, matcher)}[{math.ceil(seconds)}s]", end))
+                    expression = f"{self.series(name, matcher)}[{math.ceil(seconds)}s]"
+                    tracks.add(name, await self.instant(expression, end, partial(tracks.sift, name)))
 
             for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
                 if outcome:
@@ -81,11 +97,10 @@ class PrometheusClient(QueryClient):
             await read(known := memory.names)
             # Looked for in every read: the name that has just appeared may be the only one that shows work.
             await read(await self.names_to_ask(METRICS.keys() - known, end, seconds))
-            memory.names = gathered.names
+            memory.names = tracks.names
         else:
             await read(metrics)
-        memory.labels = gathered.labels
-        return gathered.readings()
+        return memory.labels.by_node(tracks, node_of)
 
     async def names_to_ask(self, names: Iterable[str], end: float, seconds: float) -> list[str]:
         """Leaves out, many at a time, names that have no sample in the window."""
@@ -100,18 +115,21 @@ class PrometheusClient(QueryClient):
 
 
 class PrometheusSource:
-    def __init__(self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]]) -> None:
-        self._session, self._credentials = session, credentials
+    """Its reads overlap. `repeats=False` is for a reader that remembers, and leaves out what that has been given."""
+
+    def __init__(
+        self, session: aiohttp.ClientSession, credentials: Callable[[], Mapping[str, str]], *, repeats: bool = True
+    ) -> None:
+        self._session, self._credentials, self._repeats = session, credentials, repeats
         self._read_up_to: dict[str, float] = {}  # by node
+        self._tallies: dict[str, Tally] = {}  # by node
         self._dialect, self._memory = Dialect(), Memory()
 
     async def read(self, settings: Telemetry, targets: list[Target], nodes: Collection[str]) -> Snapshot:
         seconds = max(5, settings.interval)
         try:
             async with asyncio.timeout(2 * seconds):
-                client = PrometheusClient(
-                    self._session, settings.prometheus, self._credentials(), seconds, self._dialect, self._memory
-                )
+                client = self._client(settings.prometheus, seconds)
                 asked = time.time()
                 now = await client.now()
                 if not asked - MAX_CLOCK_SKEW < now < time.time() + MAX_CLOCK_SKEW:
@@ -119,17 +137,22 @@ class PrometheusSource:
                 # Back to the last answer, so that no sample is skipped, and further for those that arrive late.
                 since = min((self._read_up_to.get(node, now) for node in nodes), default=now)
                 window = min(settings.max_gap, max(0, now - since)) + settings.interval + settings.collect_interval
-                readings = await client.readings(now, window, _node_finder(settings, targets, nodes))
+                tracks = await client.tracks(now, window, _node_finder(settings, targets, nodes))
+            readings, tallies = new_readings(tracks, {} if self._repeats else self._tallies)
         except (FetchError, TimeoutError) as error:
             return Snapshot(fault=f"querying Prometheus fails: {str(error) or 'it does not answer in time'}")
         recent = {node: at for node, at in self._read_up_to.items() if now - at <= settings.max_gap}
         self._read_up_to = recent | dict.fromkeys(nodes, now)
+        self._tallies = {node: tally for node, tally in self._tallies.items() if node in recent} | tallies
         return Snapshot(readings, exhaustive=False)
 
+    def _client(self, server: Prometheus, seconds: float) -> PrometheusClient:
+        # Plain HTTP stays within the cluster, where packing and unpacking replies costs more than sending them.
+        far, secrets = not str(server.url).startswith("http:"), self._credentials()
+        return PrometheusClient(self._session, server, secrets, seconds, self._dialect, self._memory, compressed=far)
 
-def _node_finder(
-    settings: Telemetry, targets: list[Target], nodes: Collection[str]
-) -> Callable[[Mapping[str, str]], str]:
+
+def _node_finder(settings: Telemetry, targets: list[Target], nodes: Collection[str]) -> NodeOf:
     by_address = {target.address: target.node for target in targets}
     by_name = {target.name: target.node for target in targets}
 

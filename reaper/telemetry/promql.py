@@ -2,22 +2,25 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from bailiff.policy.model import Prometheus
-from reaper.telemetry.http import Access, FetchError, access_for, fetch
+from reaper.telemetry.http import Access, FetchError, Sift, access_for, fetch
 
 T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * 2**20
 _LIST_BYTES = 6000  # of a list in a query, once it is in the URL; many proxies refuse more than 8 KiB
 _ESCAPED = {ord(sign): f"\\{sign}" for sign in r"\.+*?()|[]{}^$"}  # no more, or Prometheus scans every value
+_POINTS = msgspec.json.Decoder(list[tuple[float, float]], strict=False)
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 _WHOLE_ANSWERS = {
     # Thanos and VictoriaMetrics otherwise answer 200 with whatever part they could reach.
     "partial_response": "false",
@@ -41,6 +44,11 @@ class Sample(msgspec.Struct, gc=False):
     value: tuple[float, str]
 
 
+class RawSeries(msgspec.Struct, gc=False):
+    metric: msgspec.Raw
+    values: msgspec.Raw
+
+
 class _Data(msgspec.Struct, Generic[T]):
     result: T
 
@@ -62,10 +70,13 @@ class QueryClient:
         credentials: Mapping[str, str],
         seconds: float,
         dialect: Dialect | None = None,
+        *,
+        compressed: bool = True,
     ) -> None:
         access = access_for(settings.auth, credentials)
         tenant = {"X-Scope-OrgID": settings.tenant} if settings.tenant else {}
-        self._access = Access(access.headers | tenant, access.tls, access.server_name)
+        encoding = {} if compressed else {"Accept-Encoding": "identity"}
+        self._access = Access(access.headers | tenant | encoding, access.tls, access.server_name)
         self._session, self._url, self._seconds = session, f"{settings.url}/api/v1", seconds
         self._dialect = dialect or Dialect()
         if self._dialect.url != settings.url:
@@ -80,8 +91,8 @@ class QueryClient:
     async def query(self, expression: str, kind: type[T], at: float | None = None) -> T:
         return decode(await self.instant(expression, at), kind)
 
-    async def instant(self, expression: str, at: float | None = None) -> bytes:
-        return await self._get("query", {"query": expression} | ({"time": f"{at:.3f}"} if at else {}))
+    async def instant(self, expression: str, at: float | None = None, sift: Sift | None = None) -> bytes:
+        return await self._get("query", {"query": expression} | ({"time": f"{at:.3f}"} if at else {}), sift)
 
     async def over_range(self, expression: str, first: float, last: float, step: float) -> bytes:
         moments = {"start": f"{first:.3f}", "end": f"{last:.3f}", "step": f"{step:.3f}"}
@@ -95,11 +106,11 @@ class QueryClient:
             return at
         raise FetchError("it does not tell the time")
 
-    async def _get(self, path: str, params: dict[str, str]) -> bytes:
+    async def _get(self, path: str, params: dict[str, str], sift: Sift | None = None) -> bytes:
         async def ask(params: dict[str, str]) -> bytes:
             url, seconds = f"{self._url}/{path}", self._seconds
             return await fetch(
-                self._session, url, self._access, seconds=seconds, max_bytes=MAX_REPLY_BYTES, params=params
+                self._session, url, self._access, seconds=seconds, max_bytes=MAX_REPLY_BYTES, params=params, sift=sift
             )
 
         if not self._dialect.refuses_extras:
@@ -115,16 +126,42 @@ class QueryClient:
 
 def decode(body: bytes, kind: type[T]) -> T:
     """The result in a reply. Raises FetchError."""
-    try:
-        reply: _Reply[T] = msgspec.json.decode(body, type=_Reply[kind])  # type: ignore[valid-type]
-    except (ValueError, RecursionError):
-        raise FetchError("its answer is not a query result") from None
+    reply: _Reply[T] = parsed(body, _Reply[kind])  # type: ignore[valid-type]
     if reply.status != "success" or reply.warnings or reply.is_partial:
         raise FetchError("its answer is partial, or carries warnings")
     return reply.data.result
 
 
-def number(text: str) -> float:
+def parsed(text: bytes, kind: type[T]) -> T:
+    """A reply, or a part of one. Raises FetchError."""
+    try:
+        return cast(T, _decoder(kind).decode(text))
+    except (ValueError, RecursionError):
+        raise FetchError("its answer is not a query result") from None
+
+
+def name_label(name: str) -> bytes:
+    """As it stands in a reply."""
+    return b'"__name__":"%s"' % name.encode()
+
+
+def nameless_series(body: bytes, name: str) -> list[RawSeries]:
+    """With the name blanked, so that one device's series have the same text for their labels."""
+    return decode(body.replace(name_label(name), name_label("")), list[RawSeries])
+
+
+def labels_in(text: bytes) -> dict[str, str]:
+    return parsed(text, dict[str, str])
+
+
+def points(values: bytes) -> list[tuple[float, float]]:
+    try:
+        return _POINTS.decode(values)
+    except ValueError:  # such as +Inf
+        return [(at, number(text)) for at, text in parsed(values, list[tuple[float, str]])]
+
+
+def number(text: str | bytes) -> float:
     try:
         return float(text)
     except ValueError:

@@ -3,6 +3,7 @@
 import asyncio
 import struct
 import time
+from collections import Counter
 
 import pytest
 
@@ -88,6 +89,29 @@ def test_it_reads_every_sample_at_its_time_and_a_new_name_at_once(server, cluste
             assert [(r.pods[0].name, r.values[Signal.SM]) for r in third.readings if Signal.SM in r.values] == [
                 ("idle", 0.5)
             ]
+
+    asyncio.run(run())
+
+
+def test_a_reader_that_remembers_gets_what_is_new_and_what_came_late(server, cluster):
+    now, node = time.time() // 1, SimulatedNode("n", cards=64)
+    node.assign(Tenant("", "ml", 'a},"values":[[1,"0"]]},{"metric":{', "main", "busy"), 1)
+    samples = scrapes(node, [now - 30, now - 20, now - 10])
+    store(server, cluster, samples)
+
+    async def run():
+        async with proxied(server.url) as (proxy, session):
+            source = PrometheusSource(session, dict, repeats=False)
+
+            async def ages():
+                snapshot = await source.read(policy_for(proxy.url, cluster).telemetry, [], {"n"})
+                assert sum(r.values[Signal.UTILIZATION] == 93 for r in snapshot.readings) == len(snapshot.readings) / 64
+                return Counter(now - r.at for r in snapshot.readings if len(r.values) >= 12)
+
+            assert await ages() == {30: 64, 20: 64, 10: 64}
+            assert await ages() == {10: 64}
+            store(server, cluster, [(samples[-1][0] | {"__name__": "DCGM_FI_PROF_SM_ACTIVE"}, now - 20, 0.5)])
+            assert await ages() == {20: 64, 10: 64}
 
     asyncio.run(run())
 

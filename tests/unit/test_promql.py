@@ -28,7 +28,7 @@ class Canned(PrometheusClient):
         super().__init__(None, Prometheus(), {}, 1)
         self.results = results
 
-    async def instant(self, expression, at=None):
+    async def instant(self, expression, at=None, sift=None):
         result = self.results.get(expression.partition("{")[0], [])
         return json.dumps({"status": "success", "data": {"result": result}}, separators=(",", ":")).encode()
 
