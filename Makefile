@@ -45,8 +45,9 @@ bench: $(READY)
 	$(BIN)/pip install --quiet --constraint requirements-dev.lock --requirement bench/requirements.txt
 	$(BIN)/python -m bench $(ARGS)
 
-# Tests fail when either of these files is out of date.
+# Tests fail when any of these files is out of date.
 generate: $(READY)
+	$(BIN)/python -m bailiff.gpus.cel > k8s/chart/templates/_resources.tpl
 	"$$($(BIN)/python -m bailiffctl.sandbox.binaries)/helm" template gpu-bailiff k8s/chart \
 		--namespace gpu-bailiff --kube-version 1.34.0 --set createNamespace=true > k8s/install.yaml
 	$(BIN)/python -m bailiff.policy.schema > k8s/policy.schema.json

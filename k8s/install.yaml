@@ -385,10 +385,24 @@ webhooks:
         ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
             name.contains('/') && string(amounts[name]) != '0' && (name in []
-              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+              || name in [
+                'amd.com/gpu',
+                'deviceclass.resource.kubernetes.io/gpu.nvidia.com',
+                'deviceclass.resource.kubernetes.io/mig.nvidia.com',
+                'nvidia.com/gpu',
+                'nvidia.com/gpu.shared',
+                'nvidia.com/gpucores',
+                'nvidia.com/gpumem',
+                'nvidia.com/gpumem-percentage',
+                'tencent.com/vcuda-core',
+                'tencent.com/vcuda-memory',
+                'volcano.sh/gpu-memory',
+                'volcano.sh/gpu-number',
+                'volcano.sh/vgpu-cores',
+                'volcano.sh/vgpu-memory',
+                'volcano.sh/vgpu-memory-percentage',
+                'volcano.sh/vgpu-number']
+              || name.matches(r'^(nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*|amd\.com/([sdtqc])px_nps[0-9])$')))))
         || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
         || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
           && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
@@ -422,10 +436,24 @@ webhooks:
         || ((t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
             name.contains('/') && string(amounts[name]) != '0' && (name in []
-              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+              || name in [
+                'amd.com/gpu',
+                'deviceclass.resource.kubernetes.io/gpu.nvidia.com',
+                'deviceclass.resource.kubernetes.io/mig.nvidia.com',
+                'nvidia.com/gpu',
+                'nvidia.com/gpu.shared',
+                'nvidia.com/gpucores',
+                'nvidia.com/gpumem',
+                'nvidia.com/gpumem-percentage',
+                'tencent.com/vcuda-core',
+                'tencent.com/vcuda-memory',
+                'volcano.sh/gpu-memory',
+                'volcano.sh/gpu-number',
+                'volcano.sh/vgpu-cores',
+                'volcano.sh/vgpu-memory',
+                'volcano.sh/vgpu-memory-percentage',
+                'volcano.sh/vgpu-number']
+              || name.matches(r'^(nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*|amd\.com/([sdtqc])px_nps[0-9])$')))))
         || 'gpu-bailiff/gpu-memory' in t.?metadata.?annotations.orValue({})
         || (t.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
           && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))))
@@ -494,10 +522,24 @@ webhooks:
         && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
             name.contains('/') && string(amounts[name]) != '0' && (name in []
-              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+              || name in [
+                'amd.com/gpu',
+                'deviceclass.resource.kubernetes.io/gpu.nvidia.com',
+                'deviceclass.resource.kubernetes.io/mig.nvidia.com',
+                'nvidia.com/gpu',
+                'nvidia.com/gpu.shared',
+                'nvidia.com/gpucores',
+                'nvidia.com/gpumem',
+                'nvidia.com/gpumem-percentage',
+                'tencent.com/vcuda-core',
+                'tencent.com/vcuda-memory',
+                'volcano.sh/gpu-memory',
+                'volcano.sh/gpu-number',
+                'volcano.sh/vgpu-cores',
+                'volcano.sh/vgpu-memory',
+                'volcano.sh/vgpu-memory-percentage',
+                'volcano.sh/vgpu-number']
+              || name.matches(r'^(nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*|amd\.com/([sdtqc])px_nps[0-9])$')))))
         || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
         || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
           && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
@@ -533,10 +575,24 @@ webhooks:
         && !((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
             name.contains('/') && string(amounts[name]) != '0' && (name in []
-              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+              || name in [
+                'amd.com/gpu',
+                'deviceclass.resource.kubernetes.io/gpu.nvidia.com',
+                'deviceclass.resource.kubernetes.io/mig.nvidia.com',
+                'nvidia.com/gpu',
+                'nvidia.com/gpu.shared',
+                'nvidia.com/gpucores',
+                'nvidia.com/gpumem',
+                'nvidia.com/gpumem-percentage',
+                'tencent.com/vcuda-core',
+                'tencent.com/vcuda-memory',
+                'volcano.sh/gpu-memory',
+                'volcano.sh/gpu-number',
+                'volcano.sh/vgpu-cores',
+                'volcano.sh/vgpu-memory',
+                'volcano.sh/vgpu-memory-percentage',
+                'volcano.sh/vgpu-number']
+              || name.matches(r'^(nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*|amd\.com/([sdtqc])px_nps[0-9])$')))))
         || 'gpu-bailiff/gpu-memory' in object.?metadata.?annotations.orValue({})
         || (object.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
           && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in object.?metadata.?annotations.orValue({}))))
@@ -565,10 +621,24 @@ webhooks:
         || ((t.?spec.?containers.orValue([]) + t.?spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
             name.contains('/') && string(amounts[name]) != '0' && (name in []
-              || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-              || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-              || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-              || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+              || name in [
+                'amd.com/gpu',
+                'deviceclass.resource.kubernetes.io/gpu.nvidia.com',
+                'deviceclass.resource.kubernetes.io/mig.nvidia.com',
+                'nvidia.com/gpu',
+                'nvidia.com/gpu.shared',
+                'nvidia.com/gpucores',
+                'nvidia.com/gpumem',
+                'nvidia.com/gpumem-percentage',
+                'tencent.com/vcuda-core',
+                'tencent.com/vcuda-memory',
+                'volcano.sh/gpu-memory',
+                'volcano.sh/gpu-number',
+                'volcano.sh/vgpu-cores',
+                'volcano.sh/vgpu-memory',
+                'volcano.sh/vgpu-memory-percentage',
+                'volcano.sh/vgpu-number']
+              || name.matches(r'^(nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*|amd\.com/([sdtqc])px_nps[0-9])$')))))
         || 'gpu-bailiff/gpu-memory' in t.?metadata.?annotations.orValue({})
         || (t.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
           && ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key, key in t.?metadata.?annotations.orValue({}))))

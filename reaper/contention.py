@@ -7,7 +7,6 @@ from contextlib import suppress
 from bailiff.gpus import stacks as s
 from bailiff.gpus.demand import advertised_amounts, amounts_by_container, effective, may_hold_gpus
 from bailiff.gpus.nodes import GpuNode
-from bailiff.gpus.stacks import Stack
 from bailiff.kube.objects import Node, Pod, Quantities, Taint, dig
 from bailiff.kube.selectors import has_labels, satisfies
 from bailiff.policy.model import Requests
@@ -174,7 +173,7 @@ def _load(pod: Pod, node: GpuNode, requests: Requests) -> Load:
 def _offers(node: GpuNode, pod: Pod, requests: Requests) -> bool:
     stacks = demand_on(node, pod, requests).stacks
     wanted = list(_advertised(pod, requests))
-    wanted += [s.NVIDIA_GPU] if stacks & {Stack.HAMI, Stack.KAI} else []
+    wanted += filter(None, (s.STACKS[stack].runs_on for stack in stacks))
     return bool(wanted) and all(name in node.resources for name in wanted)
 
 

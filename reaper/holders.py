@@ -95,7 +95,7 @@ def _alike(demand: Demand, vendors: frozenset[Stack]) -> tuple[Demand, frozenset
 
 def demand_on(node: GpuNode, pod: Pod, requests: Requests, claimed: Ask | None = None) -> Demand:
     """`nvidia.com/gpu` means what the node's own plugin makes of it."""
-    if node.sharing in ("hami", "time-slicing", "mps"):
+    if node.sharing in ("time-slicing", "mps", *s.SPLITTING_STACKS):
         requests = replace(requests, sharing=node.sharing)
     return pod_demand(pod.metadata.annotations, pod.spec, requests, node.card, claimed)
 

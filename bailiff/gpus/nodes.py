@@ -1,19 +1,18 @@
 """What GPUs a node has."""
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from bailiff.gpus import stacks as s
 from bailiff.gpus.demand import MIG_SLICES, Card, unit_cards
+from bailiff.gpus.register import REGISTERS, registered_cards, whole
 from bailiff.gpus.stacks import Amounts
 from bailiff.kube.objects import Condition, Node
 from bailiff.policy.model import Requests
 
-HAMI_REGISTER = "hami.io/node-nvidia-register"
+HAMI_REGISTER = s.STACKS[s.Stack.HAMI].register  # a released name
 MODEL_LABELS = (
     *(label for row in s.STACKS.values() for label in row.model_labels),
     "cloud.google.com/gke-accelerator",
@@ -32,7 +31,7 @@ class GpuNode(NamedTuple):
     capacity: float  # in cards
     allocatable: float
     resources: Amounts  # allocatable, in each resource's own units
-    sharing: str  # the NVIDIA plugin's strategy, or "hami", or "none"
+    sharing: str  # the NVIDIA plugin's strategy, or one of SPLITTING_STACKS, or "none"
     partitions: int = 0  # MIG instances that it advertises as nvidia.com/gpu
 
     @property
@@ -40,38 +39,34 @@ class GpuNode(NamedTuple):
         return self.models[0].removesuffix("-SHARED") if self.models else ""
 
 
-class _HamiDevice(msgspec.Struct):
-    devmem: int = 0
-    type: str = ""
-
-
 def describe(node: Node, requests: Requests) -> GpuNode:
     labels = node.metadata.labels
     capacity = s.gpu_amounts(node.status.capacity, requests.extra_resources)
     allocatable = s.gpu_amounts(node.status.allocatable, requests.extra_resources)
-    registered = _hami_devices(node.metadata.annotations.get(HAMI_REGISTER, ""))
+    registrar, registered = registered_cards(node.metadata.annotations)
     models = tuple(filter(None, [*map(labels.get, MODEL_LABELS), *(device.type for device in registered[:1])]))
     model = models[0] if models else ""
 
     def label(suffix: str) -> str:
         return labels.get(f"{s.NVIDIA_GPU}.{suffix}") or labels.get(f"{s.NVIDIA_SHARED}.{suffix}", "")
 
-    replicas = _whole(label("replicas")) or 1
+    replicas = whole(label("replicas")) or 1
     sharing = label("sharing-strategy") or "none"
     # GKE's own plugin shares the cards, and then NVIDIA's labels, if there are any, know nothing of it.
-    if replicas == 1 and (clients := _whole(labels.get(_GKE_CLIENTS, ""))) > 1:
+    if replicas == 1 and (clients := whole(labels.get(_GKE_CLIENTS, ""))) > 1:
         replicas, sharing = clients, _GKE_STRATEGIES.get(labels.get(_GKE_STRATEGY, "").lower(), sharing)
-    if registered or (requests.sharing == "hami" and sharing == "none"):
-        count = len(registered) or _whole(label("count"))
-        sharing, replicas = "hami", max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else s.DEFAULT_SPLIT
+    if registered or (requests.sharing in s.SPLITTING_STACKS and sharing == "none"):
+        count = len(registered) or whole(label("count"))
+        sharing = registrar or requests.sharing
+        replicas = max(1, int(capacity.get(s.NVIDIA_GPU, 0)) // count) if count else s.DEFAULT_SPLIT
     elif sharing == "none" and (replicas > 1 or model.endswith("-SHARED")):
         sharing = "time-slicing"
     profile = re.search(r"-MIG-([0-9])g\.", model) or re.match(r"([0-9])g\.", labels.get(_GKE_PARTITION, ""))
     unit = (int(profile[1]) / MIG_SLICES if profile else 1) / replicas
     # A DRA driver advertises no resource, which leaves only the label.
-    counted = _whole(label("count")) if not node.status.capacity.keys() & s.RESOURCES.keys() and not capacity else 0
+    counted = whole(label("count")) if not node.status.capacity.keys() & s.RESOURCES.keys() and not capacity else 0
     cards = _cards(capacity, Card(None, unit), requests) or counted
-    mib = requests.card_memory or _whole(label("memory")) or max((device.devmem for device in registered), default=0)
+    mib = requests.card_memory or whole(label("memory")) or max((device.devmem for device in registered), default=0)
     for resource in s.MEMORY_RESOURCES:
         if not mib and resource in capacity and cards:
             mib = int(capacity[resource] * s.mib_per_unit(resource, requests) / cards)
@@ -84,7 +79,7 @@ def describe(node: Node, requests: Requests) -> GpuNode:
 
 def slim_node(node: Node) -> Node:
     """For caches: without what changes on every heartbeat, and without others' bulky annotations."""
-    annotations = {key: value for key, value in node.metadata.annotations.items() if key == HAMI_REGISTER}
+    annotations = {key: value for key, value in node.metadata.annotations.items() if key in REGISTERS}
     ready = tuple(Condition(c.type, c.status) for c in node.status.conditions if c.type == "Ready")
     metadata = replace(node.metadata, annotations=annotations, resource_version="")
     return replace(node, metadata=metadata, status=replace(node.status, conditions=ready))
@@ -101,15 +96,3 @@ def _cards(amounts: Amounts, card: Card, requests: Requests) -> float:
         if stack and stack in s.WHOLE_DEVICE_STACKS:
             by_stack[stack] = by_stack.get(stack, 0) + float(amount) * unit_cards(name, card)
     return max(by_stack.values())
-
-
-def _hami_devices(text: str) -> list[_HamiDevice]:
-    """Newer HAMi writes JSON; older writes `uuid,split,MiB,cores,model,...:` for each card."""
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text, type=list[_HamiDevice])
-    rows = [row.split(",") for row in text.split(":")]
-    return [_HamiDevice(_whole(row[2]), row[4]) for row in rows if len(row) > 4]
-
-
-def _whole(text: str) -> int:
-    return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else 0

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bailiff.kube.objects import Container, EnvVar, Quantities
-from bailiff.policy.model import Requests
 from bailiff.quantities import Amount, parse_quantity
+
+if TYPE_CHECKING:  # the policy takes its choices and defaults from this module
+    from bailiff.policy.model import Requests
 
 
 class Stack(StrEnum):
@@ -71,6 +73,16 @@ class Shares(NamedTuple):
     percentage_wins: bool = False  # over `memory`, where both are given
     unit_mib: int | None = None  # of `memory`; None is requests.memoryFactor
     sized_by_cores: bool = False  # `cores` alone says how much, and from 100 on it means whole cards
+    writes_percentage: bool = False  # a fraction is translated to `percentage`, which needs no card size
+    adds_number: bool = False  # the stack's own webhook gives a pod with no `number` a count of 1
+
+
+class Rules(NamedTuple):
+    """A stack's own admission rules. Ids are separated by spaces."""
+
+    module: str = ""  # in webhook/rules/, with a `check` and maybe a `check_admitted_pod`
+    denied: str = ""  # by default
+    warned: str = ""
 
 
 class Traits(NamedTuple):
@@ -85,9 +97,17 @@ class Traits(NamedTuple):
     driver: str = ""  # for Dynamic Resource Allocation
     monitor: str = ""  # what its own metrics have a row for: each "container", or each "device" of one
     unproven: str = ""  # why its holders are only observed until `idle.optIn` names it
+    monitor_labels: dict[str, str] = {}  # of the pods that run the vGPU monitor for it
+    register: str = ""  # the node annotation that lists the cards which it advertises as nvidia.com/gpu
+    runs_on: str = ""  # a resource that its pods' nodes must have, though the pods need not ask for it
+    rules: Rules = Rules()
 
 
-# k8s/chart/templates/_match.tpl names the same resources in CEL; a test keeps the two in step.
+_VOLCANO_RULES = Rules(
+    "volcano", denied="volcano-one-container volcano-mode vgpu-number-missing vgpu-cores", warned="vgpu-percentage"
+)
+
+# After a change here, `make generate` renews the chart's match conditions and the policy's schema.
 STACKS = {
     Stack.NVIDIA: Traits(
         whole=(
@@ -99,29 +119,49 @@ STACKS = {
         partitions=Partitions(MIG, lambda name: int(name[1]) / MIG_SLICES, lambda name: int(name[2]) * 1024),
         model_labels=("nvidia.com/gpu.product", "nvidia.com/gpu.shared.product"),
         driver="gpu.nvidia.com",
+        rules=Rules("nvidia", warned="visible-devices replica-count"),
     ),
     Stack.VCUDA: Traits(
         shares=Shares(memory=VCUDA_MEMORY, cores=VCUDA_CORE, unit_mib=VCUDA_UNIT_MIB, sized_by_cores=True),
         per_card=((VCUDA_CORE, 100),),
         model_labels=("gaia.tencent.com/gpu-model",),
         monitor="container",
+        rules=Rules(
+            "vcuda",
+            denied="vcuda-core vcuda-memory-missing vcuda-core-missing vcuda-core-limit",
+            warned="vcuda-memory-ignored vcuda-core-limit-ignored vcuda-core-limit-low",
+        ),
     ),
-    Stack.VOLCANO_SHARE: Traits(shares=Shares(memory=VOLCANO_MEMORY), scheduler="volcano"),
-    Stack.VOLCANO_NUMBER: Traits(whole=(VOLCANO_NUMBER,), scheduler="volcano"),
+    Stack.VOLCANO_SHARE: Traits(shares=Shares(memory=VOLCANO_MEMORY), scheduler="volcano", rules=_VOLCANO_RULES),
+    Stack.VOLCANO_NUMBER: Traits(whole=(VOLCANO_NUMBER,), scheduler="volcano", rules=_VOLCANO_RULES),
     Stack.VOLCANO_VGPU: Traits(
         shares=Shares(VGPU_NUMBER, VGPU_MEMORY, VGPU_PERCENTAGE, VGPU_CORES, percentage_wins=True),
         unadvertised=(VGPU_PERCENTAGE,),
         per_card=((VGPU_CORES, 100), (VGPU_NUMBER, DEFAULT_SPLIT)),
         scheduler="volcano",
         monitor="device",
+        monitor_labels={"name": "volcano-device-plugin"},
+        rules=_VOLCANO_RULES,
     ),
     Stack.HAMI: Traits(
-        shares=Shares(NVIDIA_GPU, HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES),
+        shares=Shares(NVIDIA_GPU, HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES, writes_percentage=True, adds_number=True),
         unadvertised=(HAMI_MEMORY, HAMI_PERCENTAGE, HAMI_CORES),
         scheduler="hami-scheduler",
         monitor="device",
+        monitor_labels={"app.kubernetes.io/component": "hami-device-plugin"},
+        register="hami.io/node-nvidia-register",
+        runs_on=NVIDIA_GPU,
+        rules=Rules(
+            "hami",
+            denied="hami-node-name hami-privileged",
+            warned="hami-memory-twice hami-cores hami-version hami-scheduler hami-control-disabled",
+        ),
     ),
-    Stack.KAI: Traits(scheduler="kai-scheduler"),
+    Stack.KAI: Traits(
+        scheduler="kai-scheduler",
+        runs_on=NVIDIA_GPU,
+        rules=Rules(denied="kai-value kai-exclusive", warned="kai-ignored"),
+    ),
     Stack.AMD: Traits(
         vendor=Stack.AMD,
         whole=(AMD_GPU,),
@@ -145,6 +185,9 @@ MEMORY_BY_STACK: dict[str, str] = {stack: row.shares.memory for stack, row in ST
 MEMORY_RESOURCES = tuple(MEMORY_BY_STACK.values())
 WHOLE_DEVICE_STACKS = frozenset([Stack.OTHER, *(stack for stack, row in STACKS.items() if row.whole)])
 VOLCANO_STACKS = tuple(stack for stack, row in STACKS.items() if row.scheduler == "volcano")
+SHARING_STACKS = tuple(stack.value for stack, row in STACKS.items() if any(row.shares) or row.scheduler)
+# Under these, one nvidia.com/gpu is a share of a card.
+SPLITTING_STACKS = tuple(stack.value for stack, row in STACKS.items() if row.shares.number == NVIDIA_GPU)
 _SCHEDULERS: dict[str, str | None] = {stack: row.scheduler for stack, row in STACKS.items()}
 _UNITS_MIB = {row.shares.memory: row.shares.unit_mib for row in STACKS.values()}
 
@@ -189,7 +232,7 @@ def container_amounts(container: Container, extra_resources: tuple[str, ...]) ->
     return gpu_amounts(container.resources.requests | container.resources.limits, extra_resources)
 
 
-def is_replica(resource: str, requests: Requests) -> bool:
+def is_replica(resource: str, requests: "Requests") -> bool:
     """Whether it counts turns on a card, under time-slicing or MPS."""
     return resource.endswith(".shared") or (resource == NVIDIA_GPU and requests.sharing in ("time-slicing", "mps"))
 
@@ -205,11 +248,11 @@ def exposes_devices(container: Container) -> bool:
     return False
 
 
-def mib_per_unit(resource: str, requests: Requests) -> int:
+def mib_per_unit(resource: str, requests: "Requests") -> int:
     return _UNITS_MIB.get(resource) or requests.memory_factor
 
 
-def scheduler_of(stack: str, requests: Requests) -> str | None:
+def scheduler_of(stack: str, requests: "Requests") -> str | None:
     """The scheduler that a stack's pods need, if any."""
     usual = _SCHEDULERS.get(stack)
     renamed = requests.scheduler_name if requests.sharing in (stack, "none") else None

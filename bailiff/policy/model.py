@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
 from bailiff import names
+from bailiff.gpus.stacks import SHARING_STACKS, STACKS
 from bailiff.kube.selectors import has_labels
 from bailiff.policy.calendar import parse_window
 from bailiff.times import DAY, HOUR, MINUTE
@@ -27,9 +28,10 @@ Port = Annotated[int, Meta(ge=1, le=65535)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Labels = dict[str, str]
 RuleMode = Literal["enforce", "warn", "off"]
-Sharing = Literal[
-    "none", "time-slicing", "mps", "vcuda", "volcano-share", "volcano-number", "volcano-vgpu", "hami", "kai"
-]
+if TYPE_CHECKING:  # which cannot follow a computed Literal
+    Sharing = str
+else:
+    Sharing = Literal["none", "time-slicing", "mps", *SHARING_STACKS]
 
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -215,10 +217,7 @@ class VcudaMonitor(Section, frozen=True):
 
 
 class VgpuMonitor(Section, frozen=True):
-    selectors: tuple[Labels, ...] = (
-        {"app.kubernetes.io/component": "hami-device-plugin"},
-        {"name": "volcano-device-plugin"},
-    )
+    selectors: tuple[Labels, ...] = tuple(row.monitor_labels for row in reversed(STACKS.values()) if row.monitor_labels)
     port: Port = 9394
 
 

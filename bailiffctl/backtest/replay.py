@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from bailiff.gpus.demand import MIG_SLICES, Demand
-from bailiff.gpus.stacks import Stack
+from bailiff.gpus.stacks import STACKS
 from bailiff.kube.objects import Node, Pod, PodSpec
 from bailiff.overrides import TimeoutInForce
 from bailiff.policy.calendar import wall_clock
@@ -25,7 +25,8 @@ from reaper.reasons import Reason
 from reaper.telemetry.readings import PodLabel, Reading, Snapshot
 from reaper.workloads import Member, group
 
-_SHARES = frozenset([Stack.HAMI])  # any stack that has metrics of its own
+# History does not say which stack a share was of. Any whose monitor has a row for each device is judged alike.
+_SHARES = frozenset(stack for stack, row in STACKS.items() if row.monitor == "device")
 _JUDGED = (Reason.BUSY, Reason.IDLE, Reason.STARTING)
 
 Key = tuple[str, PodLabel]  # a pod, with its node

@@ -2,25 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from importlib import import_module
 
-from bailiff.gpus.stacks import VOLCANO_STACKS, Stack
+from bailiff.gpus.stacks import STACKS, Stack
 from webhook.facts import Finding, PodFacts
-from webhook.rules import capacity, general, hami, kai, nvidia, unjudged, vcuda, volcano
+from webhook.rules import capacity, general, kai, nvidia, unjudged
 
 Check = Callable[[PodFacts], Iterable[Finding]]
-_Table = tuple[tuple[frozenset[Stack], Check], ...]
 
-# AMD, DRA and the admin's own resources hand out whole devices, and need only the general rules.
-_BY_STACK: _Table = (
-    (frozenset([Stack.NVIDIA]), nvidia.check),
-    (frozenset([Stack.VCUDA]), vcuda.check),
-    (frozenset(VOLCANO_STACKS), volcano.check),
-    (frozenset([Stack.HAMI]), hami.check),
-)
-# These check that a stack's own mutating webhook has done its part, so they wait until every hook has run.
-_ONCE_MUTATED: _Table = ((frozenset([Stack.HAMI]), hami.check_admitted_pod),)
 # KAI's request is in annotations, which may be unreadable and so name no stack.
 _ALWAYS: tuple[Check, ...] = (kai.check, general.check, capacity.check, unjudged.check)
+# A stack with no file of its own, such as AMD's or the admin's own resources, needs only the general rules.
+_FILES = {stack: import_module(f"{__name__}.{row.rules.module}") for stack, row in STACKS.items() if row.rules.module}
 
 
 def check_requests(facts: PodFacts, *, back_door: bool = False, mutated: bool = False) -> list[Finding]:
@@ -30,7 +23,7 @@ def check_requests(facts: PodFacts, *, back_door: bool = False, mutated: bool = 
 
 @cache
 def _checks_for(asked: frozenset[Stack], back_door: bool, mutated: bool) -> tuple[Check, ...]:
-    def rows(table: _Table) -> list[Check]:
-        return [check for stacks, check in table if stacks & asked]
-
-    return (*rows(_BY_STACK), *_ALWAYS, *[nvidia.check_visible_devices] * back_door, *rows(_ONCE_MUTATED) * mutated)
+    files = dict.fromkeys(file for stack, file in _FILES.items() if stack in asked)
+    # These check that a stack's own mutating webhook has done its part, so they wait until every hook has run.
+    last = [file.check_admitted_pod for file in files if mutated and hasattr(file, "check_admitted_pod")]
+    return (*(file.check for file in files), *_ALWAYS, *[nvidia.check_visible_devices] * back_door, *last)

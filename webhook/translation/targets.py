@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from bailiff import names
@@ -69,26 +70,23 @@ def _vcuda(share: Share, site: Site) -> Native:
     return Native({s.VCUDA_CORE: core, s.VCUDA_MEMORY: _units(share, site, s.VCUDA_MEMORY)})
 
 
-def _volcano_share(share: Share, site: Site) -> Native:
+def _memory_only(resource: str, share: Share, site: Site) -> Native:
     _one_card(share)
-    units = _units(share, site, s.VOLCANO_MEMORY)
-    return Native({s.VOLCANO_MEMORY: units}, caveat="This is reserved, but not enforced.")
+    return Native({resource: _units(share, site, resource)}, caveat="This is reserved, but not enforced.")
 
 
-def _volcano_number(share: Share, site: Site) -> Native:
-    return Native({s.VOLCANO_NUMBER: share.devices}, caveat="Only whole cards are handed out here.")
+def _whole_cards(resource: str, share: Share, site: Site) -> Native:
+    return Native({resource: share.devices}, caveat="Only whole cards are handed out here.")
 
 
-def _volcano_vgpu(share: Share, site: Site) -> Native:
-    memory = _units(share, site, s.VGPU_MEMORY)
-    return Native({s.VGPU_NUMBER: share.devices, s.VGPU_MEMORY: memory, s.VGPU_CORES: _percent(share)})
-
-
-def _hami(share: Share, site: Site) -> Native:
-    memory = {s.HAMI_MEMORY: _units(share, site, s.HAMI_MEMORY)} if share.mib else {s.HAMI_PERCENTAGE: _percent(share)}
-    # HAMi adds a count of 1 to pods itself. In a template, ours would hide a later edit from 0.5 to a whole card.
-    count = 0 if site.is_template and share.devices == 1 else share.devices
-    return Native({s.NVIDIA_GPU: count, **memory, s.HAMI_CORES: _percent(share)})
+def _counted_shares(own: s.Shares, share: Share, site: Site) -> Native:
+    if own.writes_percentage and not share.mib:
+        memory = {own.percentage: _percent(share)}
+    else:
+        memory = {own.memory: _units(share, site, own.memory)}
+    # Where the stack adds a count of 1 to pods itself, ours in a template would hide a later edit to a whole card.
+    count = 0 if own.adds_number and site.is_template and share.devices == 1 else share.devices
+    return Native({own.number: count, **memory} | ({own.cores: _percent(share)} if own.cores else {}))
 
 
 def _kai(share: Share, site: Site) -> Native:
@@ -113,7 +111,20 @@ _CAPPED = "the container is capped at its request"
 _THROTTLED = "the container is throttled to its request when the card is in demand"
 _UNENFORCED = "nothing caps the container, so it may use more while the card has room"
 
-BY_SHARING = {
+
+def _target_from(row: s.Traits) -> Target:
+    own = row.shares
+    if own.number:
+        above_own = {own.memory: _CAPPED, own.percentage: _CAPPED, own.cores: _THROTTLED}
+        above_own[own.number] = "the container sees only the cards that it requests"
+        return Target(partial(_counted_shares, own), _CAPPED, above_own, counts_shares=own.number == s.NVIDIA_GPU)
+    if own.memory:
+        return Target(partial(_memory_only, own.memory), _UNENFORCED, {own.memory: _UNENFORCED})
+    return Target(partial(_whole_cards, row.whole[0]))
+
+
+# Every other stack's target follows from its row.
+_UNUSUAL = {
     "time-slicing": Target(
         _replicas("A replica takes turns on a card: neither its share nor its memory is guaranteed."),
         _UNENFORCED,
@@ -126,25 +137,10 @@ BY_SHARING = {
         counts_shares=True,
     ),
     "vcuda": Target(_vcuda, above_own={s.VCUDA_MEMORY: _CAPPED}),  # its cores really burst: see convert.py
-    "volcano-share": Target(_volcano_share, _UNENFORCED, {s.VOLCANO_MEMORY: _UNENFORCED}),
-    "volcano-number": Target(_volcano_number),
-    "volcano-vgpu": Target(
-        _volcano_vgpu,
-        _CAPPED,
-        {
-            s.VGPU_MEMORY: _CAPPED,
-            s.VGPU_PERCENTAGE: _CAPPED,
-            s.VGPU_CORES: _THROTTLED,
-            s.VGPU_NUMBER: "the container sees only the cards that it requests",
-        },
-    ),
-    "hami": Target(
-        _hami,
-        _CAPPED,
-        {s.HAMI_MEMORY: _CAPPED, s.HAMI_PERCENTAGE: _CAPPED, s.HAMI_CORES: _THROTTLED},
-        counts_shares=True,
-    ),
     "kai": Target(_kai, _UNENFORCED),
+}
+BY_SHARING = _UNUSUAL | {
+    name: _target_from(s.STACKS[s.Stack(name)]) for name in s.SHARING_STACKS if name not in _UNUSUAL
 }
 TARGETS: dict[str, Callable[[Share, Site], Native]] = {name: target.write for name, target in BY_SHARING.items()}
 

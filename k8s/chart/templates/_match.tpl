@@ -14,10 +14,7 @@
 ({{ include "match.containers" . }}.exists(c,
   [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
     name.contains('/') && string(amounts[name]) != '0' && (name in {{ toJson .root.Values.webhook.extraResources }}
-      || name.matches('^nvidia[.]com/(gpu|gpu[.]shared|gpumem|gpumem-percentage|gpucores|mig-([0-9]c[.])?[0-9]g[.][0-9]{1,4}gb.*)$')
-      || name.matches('^volcano[.]sh/(gpu-memory|gpu-number|vgpu-number|vgpu-memory|vgpu-memory-percentage|vgpu-cores)$')
-      || name.matches('^(tencent[.]com/vcuda-(core|memory)|amd[.]com/(gpu|[sdtqc]px_nps[0-9]))$')
-      || name.matches('^deviceclass[.]resource[.]kubernetes[.]io/(gpu|mig)[.]nvidia[.]com$')))))
+      || {{ include "match.resource" . | indent 6 | trim }}))))
 || 'gpu-bailiff/gpu-memory' in {{ .pod }}.?metadata.?annotations.orValue({})
 || ({{ .pod }}.?spec.?schedulerName.orValue('') in ['kai-scheduler', 'runai-scheduler']
   && {{ include "match.kaiAnnotations" . }}))
