@@ -171,15 +171,16 @@ def _profile(submission: Submission, cluster: Cluster, now: float) -> Profile:
             Subject(submission.namespace, namespace.metadata.labels if namespace else {}, labels, kinds, situation)
         )
 
-    if not any(profile.match.kinds for profile in policy.profiles):
+    if not policy.matched_kinds:
         return profile_for()
     if submission.dry_run and (stated := metadata.annotations.get(ASSUME_KINDS)):
         return profile_for(*stated.split(","))
     kinds = lineage.known(submission.kind, metadata)
     profile = profile_for(*kinds)
+    if not metadata.controller:
+        return profile
     # An override that an unseen owner's profile may allow must pass. The reaper sees the whole chain, and caps it.
-    unseen = lineage.possibly_above(kinds, policy.owners) if metadata.controller else set()
-    unseen &= {kind.lower() for other in policy.profiles for kind in other.match.kinds}
+    unseen = lineage.possibly_above(kinds, policy.owners) & policy.matched_kinds
     ceiling = max([profile.idle.max_timeout, *(profile_for(*kinds, kind).idle.max_timeout for kind in unseen)])
     return replace(profile, idle=replace(profile.idle, max_timeout=ceiling))
 

@@ -34,7 +34,10 @@ class Meta(Partial, frozen=True):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((reference for reference in self.owner_references if reference.controller), None)
+        for reference in self.owner_references:
+            if reference.controller:
+                return reference
+        return None
 
 
 class Object(Partial, frozen=True):

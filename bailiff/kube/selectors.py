@@ -6,7 +6,7 @@ from bailiff.kube.objects import Json
 
 
 def has_labels(wanted: Mapping[str, str], labels: Mapping[str, str]) -> bool:
-    return all(labels.get(key) == value for key, value in wanted.items())
+    return wanted.items() <= labels.items()
 
 
 def selects(selector: Json, labels: Mapping[str, str]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -167,9 +167,9 @@ class Profile(Section, frozen=True):
         match = self.match
         return (
             (not match.namespaces or any_glob(match.namespaces, subject.namespace))
-            and has_labels(match.namespace_labels, subject.namespace_labels)
+            and (not match.kinds or _any_kind(match.kinds, subject.kinds))
             and has_labels(match.labels, subject.labels)
-            and (not match.kinds or any(a.lower() == b.lower() for a in match.kinds for b in subject.kinds))
+            and has_labels(match.namespace_labels, subject.namespace_labels)
             and match.holds_in(subject.situation)
         )
 
@@ -306,7 +306,7 @@ class Findings(Section, frozen=True):
     after: Period = 2 * HOUR
 
 
-class Policy(Section, frozen=True):
+class Policy(Section, frozen=True, dict=True):  # the dict holds the cached properties, which every review reads
     version: Literal[1] = 1
     idle: Idle = Idle()
     requests: Requests = Requests()
@@ -332,9 +332,18 @@ class Policy(Section, frozen=True):
     accounts: Accounts = Accounts()
     findings: Findings = Findings()
 
-    @property
+    @cached_property
     def situational(self) -> bool:
         return any(profile.match.situational for profile in self.profiles)
+
+    @cached_property
+    def matched_kinds(self) -> frozenset[str]:
+        """Those that any profile names, in lower case."""
+        return frozenset(kind.lower() for profile in self.profiles for kind in profile.match.kinds)
+
+    @cached_property
+    def _default_profile(self) -> Profile:
+        return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
 
     def open_windows(self, at: datetime) -> list[bool]:
         """For each of the profiles' `during` entries, whether it holds. When this changes, so may a pod's profile."""
@@ -345,7 +354,12 @@ class Policy(Section, frozen=True):
         for profile in self.profiles:
             if profile.applies_to(subject):
                 return profile
-        return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
+        return self._default_profile
+
+
+@lru_cache(maxsize=1024)
+def _any_kind(wanted: tuple[str, ...], kinds: tuple[str, ...]) -> bool:
+    return any(a.lower() == b.lower() for a in wanted for b in kinds)
 
 
 @lru_cache(maxsize=256)
