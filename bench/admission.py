@@ -21,7 +21,8 @@ from bench.baselines import PORT
 from bench.pods import realistic_pod
 from bench.report import report
 
-ROUNDS, SECONDS, CREATIONS = 5, 2, 100
+ROUNDS, CREATIONS = 5, 100
+RATE_ROUNDS, SECONDS = 21, 1  # many short turns, as a shared machine changes speed every few seconds
 LEAST_RATIO = 0.6  # of the rate at which plain uvicorn gives a constant answer
 ADMISSIONS = "gpu_bailiff_admissions_total"
 
@@ -74,7 +75,7 @@ def _rates(sandbox: Sandbox) -> None:
             f"{name} to answer rightly",
         )
 
-    rounds = [{name: _rate(url, script) for name, url in urls.items()} for _ in range(ROUNDS)]
+    rounds = [{name: _rate(url, script) for name, url in urls.items()} for _ in range(RATE_ROUNDS)]
     rates = {name: median(each[name] for each in rounds) for name in urls}
     for hook in ("mutate", "validate"):
         for baseline in ("constant", "kopf"):

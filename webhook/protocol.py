@@ -91,7 +91,7 @@ class _Reviews(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if self._hook:
-            # Reading all that has arrived, and only then deciding, keeps the CPU's caches warm.
+            # Reading all that has arrived, then deciding it all, then sending it all keeps the CPU's caches warm.
             self.loop.call_soon(self._answer, self._hook, self._body, not self.parser.should_keep_alive())
             self._hook, self._body = None, bytearray()
         elif self.cycle:
@@ -104,7 +104,7 @@ class _Reviews(HttpToolsProtocol):
     def shutdown(self) -> None:
         self._stopping = True
         if not self._hook:
-            self.loop.call_soon(super().shutdown)  # after an answer that is due
+            self.loop.call_soon(self.loop.call_soon, super().shutdown)  # after an answer that is due, in two steps
 
     def explain_drop(self, why: str) -> None:
         if self._hook:
@@ -114,10 +114,9 @@ class _Reviews(HttpToolsProtocol):
         try:
             status, reply = self._admission.reply(hook, body)
         except Exception:
-            self._send(500, b"the webhook failed: see its log\n", last=True)
+            self.loop.call_soon(self._send, 500, b"the webhook failed: see its log\n", True)
             raise
-        last = last or self._admission.draining or self._stopping
-        self._send(status, reply, last=last or len(reply) > _LONG_REPLY or self._tls.backed_up)
+        self.loop.call_soon(self._send, status, reply, last or len(reply) > _LONG_REPLY)
 
     def _refuse(self, status: int, reply: bytes) -> None:
         self._hook, self._body = None, bytearray()
@@ -125,9 +124,10 @@ class _Reviews(HttpToolsProtocol):
             self.transport.write(_response(status, reply, last=True))
             self.transport.close()
 
-    def _send(self, status: int, reply: bytes, *, last: bool) -> None:
+    def _send(self, status: int, reply: bytes, last: bool) -> None:
         if self.transport.is_closing():
             return
+        last = last or self._admission.draining or self._stopping or self._tls.backed_up
         self.transport.write(_response(status, reply, last=last))
         self._tls.answered(len(reply), last=last)
         if last:
