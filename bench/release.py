@@ -9,7 +9,7 @@ FIRST_RELEASE = "aef0ca8"
 
 
 def unpack_first_release(folder: Path) -> Path:
-    """Raises CalledProcessError where the history does not have it."""
+    """Raises CalledProcessError where the history does not have it. Symbolic links come out as plain files."""
     # A zip, as tarfile's extraction filters are missing before Python 3.11.4 and warned about if unused from 3.12.
     command = ["git", "-C", str(Path(__file__).parents[1]), "archive", "--format=zip", FIRST_RELEASE]
     with ZipFile(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout)) as files:
