@@ -27,6 +27,7 @@ class LivePolicy:
 
     def __init__(self, kube: Kube, on_change: Callable[[], None] = lambda: None) -> None:
         self.current = policy_from(None, os.environ)
+        self.fault = ""  # why the stored policy could not be read whole, if so
         self.resource_version = ""  # of the ConfigMap as last read, good or bad
         self.changed = asyncio.Event()  # for one listener, which clears it
         self._kube, self._on_change = kube, on_change
@@ -47,10 +48,12 @@ class LivePolicy:
         try:
             self.current = policy_from(configmap.data if configmap else None, os.environ)
         except ValueError as error:
+            self.fault = str(error)
             VALID.set(0)
             log.error("policy refused; the last good one stays", cause=str(error))
             self._faults.put_nowait((configmap or Data(), str(error)))
         else:
+            self.fault = ""
             VALID.set(1)
             log.info("policy loaded", resource_version=version, mode=self.current.idle.mode)
         VERSION.set(int(version) if version.isdigit() else 0)
