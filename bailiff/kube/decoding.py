@@ -55,19 +55,12 @@ async def decode_list(chunks: AsyncIterator[bytes], kind: type[T]) -> AsyncItera
             head = head or _take_head(buffer)
             yield _page(ListMeta(), _take_items(buffer), kind)
             wanted = len(buffer) + PIECE_BYTES
-    if not head:
-        try:
-            whole: Page[T] = msgspec.json.decode(buffer, type=Page[kind])  # type: ignore[valid-type]
-        except (msgspec.ValidationError, RecursionError):
-            head = _take_head(buffer)
-        else:
-            yield whole
-            return
-    items = _take_items(buffer)
-    yield _page(decode(head + buffer, Page[Object]).metadata, items, kind)
+    # Whatever has not been taken yet is read as a list, so no object depends on our finding where it ends.
+    rest = decode(head + buffer, Page[msgspec.Raw])
+    yield _page(rest.metadata, rest.items or (), kind)
 
 
-def _page(metadata: ListMeta, texts: Iterable[bytes], kind: type[T]) -> Page[T]:
+def _page(metadata: ListMeta, texts: Iterable[bytes | msgspec.Raw], kind: type[T]) -> Page[T]:
     items, unreadable = [], []
     for text in texts:
         try:
@@ -99,7 +92,10 @@ def _take_items(buffer: bytearray) -> list[bytes]:
 
 
 def _length_of_first(text: memoryview) -> int:
-    """0 while it is incomplete. msgspec has no streaming decoder, but its error says where a value ended."""
+    """0 while it is incomplete. msgspec has no streaming decoder, but its error says where a value ended.
+
+    Under another wording a page would be decoded all at once. That costs only memory, and a test notices it.
+    """
     try:
         _SKIP.decode(text)
     except RecursionError:

@@ -51,6 +51,17 @@ def test_a_page_of_large_objects_comes_a_few_at_a_time():
     assert (sum(len(page.items) for page in pages), max(len(page.items) for page in pages)) == (12, 2)
 
 
+def test_a_list_reads_whole_however_msgspec_words_its_errors(monkeypatch):
+    class Reworded:
+        def decode(self, text):
+            raise msgspec.DecodeError("unexpected data after the value")
+
+    monkeypatch.setattr(decoding, "_SKIP", Reworded())
+    items = [{"number": number, "bulk": "x" * 10_000} for number in range(500)]
+    pages = pages_of(json.dumps({"metadata": {}, "items": items}), Json, 2**16)
+    assert [item for page in pages for item in page.items] == items
+
+
 @pytest.mark.parametrize("piece", [1000, decoding.PIECE_BYTES])
 def test_an_odd_or_deep_object_leaves_the_rest_of_the_list(monkeypatch, capsys, piece):
     monkeypatch.setattr(decoding, "PIECE_BYTES", piece)
