@@ -10,17 +10,17 @@ from bailiff.policy.parse import DEFAULTS, parse_policy
 from bailiff.times import parse_timeout
 
 
-def policy_from(data: Mapping[str, str] | None, environ: Mapping[str, str]) -> Policy:
+def policy_from(data: Mapping[str, str] | None, environ: Mapping[str, str], *, strict: bool = True) -> Policy:
     """The policy in a ConfigMap's data; None stands for no ConfigMap. Raises ValueError."""
     if data is not None and names.POLICY_KEY not in data:
         found = ", ".join(sorted(data)[:5]) or "none"
         raise ValueError(f"the ConfigMap has no key {names.POLICY_KEY} (its keys: {found})")
-    return policy_in_force(data[names.POLICY_KEY] if data else "", environ)
+    return policy_in_force(data[names.POLICY_KEY] if data else "", environ, strict=strict)
 
 
-def policy_in_force(source: str | bytes, environ: Mapping[str, str]) -> Policy:
+def policy_in_force(source: str | bytes, environ: Mapping[str, str], *, strict: bool = True) -> Policy:
     """The policy, with the environment's default timeout and further exemptions. Raises ValueError."""
-    policy = parse_policy(source, _defaults(environ))
+    policy = parse_policy(source, _defaults(environ), strict=strict)
     label, _, value = environ.get("FORBID_DELETE_LABEL", "").partition(":")
     labels = dict(policy.exempt.labels)
     if label := label.strip():

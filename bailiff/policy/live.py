@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import structlog
@@ -15,6 +16,7 @@ from bailiff.kube.objects import Data
 from bailiff.kube.resources import CONFIGMAPS
 from bailiff.kube.watch import Cache, named
 from bailiff.policy.environment import policy_from
+from bailiff.policy.parse import UnknownNameError
 
 log = structlog.get_logger()
 
@@ -23,7 +25,10 @@ VERSION = Gauge("gpu_bailiff_policy_resource_version", "The resourceVersion of t
 
 
 class LivePolicy:
-    """`current` is the last good policy. Before any good one it is the defaults, which only observe."""
+    """Of a policy with names that we do not know, as a later release has, `current` holds the rest.
+
+    With any other fault the last good policy stays. If there has been none, it too holds what can be read.
+    """
 
     def __init__(self, kube: Kube, on_change: Callable[[], None] = lambda: None) -> None:
         self.current = policy_from(None, os.environ)
@@ -32,7 +37,7 @@ class LivePolicy:
         self.changed = asyncio.Event()  # for one listener, which clears it
         self._kube, self._on_change = kube, on_change
         self._faults: asyncio.Queue[tuple[Data, str]] = asyncio.Queue()
-        self._read_once = False
+        self._read_once = self._has_good = False
         path = CONFIGMAPS.path(names.NAMESPACE)
         self.cache = Cache(kube, path, Data, params=named(names.POLICY_CONFIGMAP), on_change=self._read)
 
@@ -45,23 +50,29 @@ class LivePolicy:
         if self._read_once and version == self.resource_version:
             return
         self._read_once, self.resource_version = True, version
-        try:
-            self.current = policy_from(configmap.data if configmap else None, os.environ)
-        except ValueError as error:
-            self.fault = str(error)
-            VALID.set(0)
-            log.error("policy refused; the last good one stays", cause=str(error))
-            self._faults.put_nowait((configmap or Data(), str(error)))
+        self._load(configmap.data if configmap else None)
+        VALID.set(not self.fault)
+        if self.fault:
+            log.error("policy not read whole; nothing is reclaimed", cause=self.fault)
+            self._faults.put_nowait((configmap or Data(), self.fault))
         else:
-            self.fault = ""
-            VALID.set(1)
             log.info("policy loaded", resource_version=version, mode=self.current.idle.mode)
         VERSION.set(int(version) if version.isdigit() else 0)
         self._on_change()
         self.changed.set()
 
+    def _load(self, data: dict[str, str] | None) -> None:
+        try:
+            self.current, self.fault, self._has_good = policy_from(data, os.environ), "", True
+        except ValueError as error:
+            self.fault = str(error)
+            if isinstance(error, UnknownNameError) or not self._has_good:
+                with suppress(ValueError):  # it is not even YAML
+                    self.current = policy_from(data, os.environ, strict=False)
+                    self._has_good |= isinstance(error, UnknownNameError)
+
     async def _report_faults(self) -> NoReturn:
         while True:
             configmap, cause = await self._faults.get()
-            message = f"{cause}. The last good policy stays in force."
+            message = f"{cause}. Nothing is reclaimed until the whole policy can be read."
             await record_event(self._kube, "v1", "ConfigMap", configmap.metadata, "PolicyInvalid", message)

@@ -3,8 +3,8 @@
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,11 +13,12 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgspec
 import yaml
 from msgspec import inspect as types
+from msgspec.structs import replace
 
 from bailiff import yamlfile
 from bailiff.policy.calendar import parse_window
-from bailiff.policy.consistency import inconsistencies
-from bailiff.policy.model import Policy, Profile
+from bailiff.policy.consistency import Fault, inconsistencies
+from bailiff.policy.model import Policy, Profile, Requests
 from bailiff.policy.people import faults_about_people
 from bailiff.quantities import MIB, parse_quantity
 from bailiff.rule_ids import DEFAULT_MODES
@@ -32,10 +33,19 @@ DEFAULTS = Policy()
 _POLICY_TYPE = types.type_info(Policy)
 _MAX_CORES = 10_000
 _METADATA_KEY = re.compile(r"([a-z0-9][a-z0-9.-]{0,252}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+# These count only as a whole. With a part left out, a match would cover more, and a receiver get another format.
+_INDIVISIBLE = re.compile(r"profiles\[\d+\]\.match\b.*|(notify|owners|jupyterhub|.*\.hosts)\[\d+\]\.\w+")
 
 
-def parse_policy(source: str | bytes, base: Policy = DEFAULTS) -> Policy:
-    """Keys that the source leaves out keep their value in `base`. Raises FileError."""
+class UnknownNameError(FileError):
+    """A key, a rule or a choice that a later release may have."""
+
+
+def parse_policy(source: str | bytes, base: Policy = DEFAULTS, *, strict: bool = True) -> Policy:
+    """Keys that the source leaves out keep their value in `base`. Raises FileError.
+
+    Unless `strict`, what cannot be read is left out too. Such a policy is no ground for a reclaim.
+    """
     if len(source) > MAX_POLICY_BYTES:
         raise FileError(None, f"the policy is larger than {MAX_POLICY_BYTES // 1024} KiB")
     documents = yamlfile.documents(source, MAX_POLICY_VALUES)
@@ -43,16 +53,34 @@ def parse_policy(source: str | bytes, base: Policy = DEFAULTS) -> Policy:
         raise FileError(line_of(documents[1]), "a policy is one YAML document, and this is a second")
     if not documents:
         return base
-    reader = _Reader(base)
+    reader = _Reader(base, strict)
     policy: Policy = reader.read(documents[0], _POLICY_TYPE, "", base)
-    for key, cause in chain(inconsistencies(policy), faults_about_people(policy)):
+    if not strict:
+        return _without_inconsistent_parts(policy, base)
+    for key, cause in _faults(policy):
         raise FileError(reader.line_near(key), f"{key}: {cause}")
     return policy
 
 
+def _faults(policy: Policy) -> Iterator[Fault]:
+    return chain(inconsistencies(policy), faults_about_people(policy))
+
+
+def _without_inconsistent_parts(policy: Policy, base: Policy) -> Policy:
+    """`idle` and the profiles stay, as admission needs them. Their faults matter only to a reclaim."""
+    while key := next((key for key, _ in _faults(policy) if not key.startswith(("idle", "profiles"))), ""):
+        name, _, index = key.partition(".")[0].rstrip("]").partition("[")
+        part = getattr(policy, name)
+        part = part[: int(index)] + part[int(index) + 1 :] if index else getattr(base, name)
+        policy = replace(policy, **{name: part})
+    return policy
+
+
 class _Reader:
-    def __init__(self, base: Policy) -> None:
+    def __init__(self, base: Policy, strict: bool) -> None:
+        self._strict = strict
         self._lines: dict[str, int] = {}
+        self._unread: set[str] = set()  # the sections in which a key that we know has a value that we do not
         self._top = {"idle": base.idle, "requests": base.requests}
         self._thresholds = base.telemetry.thresholds
 
@@ -68,44 +96,79 @@ class _Reader:
         if isinstance(kind, types.StructType):
             return self._section(node, kind, key, base)
         if isinstance(kind, types.DictType):
-            pairs = _pairs(node, key)
             if key.endswith("requests.rules"):
-                _refuse_unknown(pairs, DEFAULT_MODES, key, "rule")
-            read = {name: self.read(value, kind.value_type, f"{key}.{name}") for name, (_, value) in pairs.items()}
-            return (base or {}) | read if key.endswith("requests.rules") else read
+                return (base or {}) | self._rules(node, kind, key)
+            pairs = _pairs(node, key).items()
+            return {name: self.read(value, kind.value_type, f"{key}.{name}") for name, (_, value) in pairs}
         if isinstance(kind, types.VarTupleType):
-            if not isinstance(node, yaml.SequenceNode):
-                if node.tag == yamlfile.NULL_TAG:
-                    return base or ()
-                raise FileError(line_of(node), f"{key} is {_shown(node)}: it must be a list, such as [a, b]")
-            return tuple(self.read(item, kind.item_type, f"{key}[{i}]") for i, item in enumerate(node.value))
+            return (base or ()) if node.tag == yamlfile.NULL_TAG else self._list(node, kind, key)
         if not isinstance(node, yaml.ScalarNode) or node.tag == yamlfile.NULL_TAG:
             raise FileError(line_of(node), f"{key} is {_shown(node)}: it must be a single value")
         try:
             return _scalar(node, kind)
         except ValueError as error:
-            raise FileError(line_of(node), f"{key}: {error}") from None
+            fault = UnknownNameError if isinstance(kind, types.LiteralType) else FileError
+            raise fault(line_of(node), f"{key}: {error}") from None
 
     def _section(self, node: yaml.Node, kind: types.StructType, key: str, base: Any) -> Any:
-        pairs = _pairs(node, key)
-        _refuse_unknown(pairs, [field.encode_name for field in kind.fields], key, "key")
+        given = self._known(node, [field.encode_name for field in kind.fields], key, "key")
         values: dict[str, Any] = dict(self._top) if kind.cls is Profile else {}
         # What is inherited is read first, wherever it is written: telemetry, then idle and requests, then profiles.
         for field in sorted(kind.fields, key=lambda field: field.name != "telemetry"):
             path = f"{key}.{field.encode_name}".lstrip(".")
-            if field.encode_name in pairs:
+            if field.encode_name in given:
                 inherited = values.get(field.name, getattr(base, field.name, field.default))
                 inherited = None if inherited is msgspec.NODEFAULT else inherited
                 if path.endswith("idle.thresholds"):
                     inherited = inherited or self._thresholds
-                values[field.name] = self.read(pairs[field.encode_name][1], field.type, path, inherited)
-                if path in self._top:
-                    self._top[path] = values[field.name]
-                elif path == "telemetry.thresholds":
-                    self._thresholds = values[field.name]
-            elif field.required:
+                with self._or_left_out(path):
+                    values[field.name] = self.read(given[field.encode_name], field.type, path, inherited)
+                    if path in self._top:
+                        self._top[path] = values[field.name]
+                    elif path == "telemetry.thresholds":
+                        self._thresholds = values[field.name]
+            if field.required and field.name not in values:
                 raise FileError(line_of(node), f"{path} is missing")
-        return kind.cls(**values) if base is None else msgspec.structs.replace(base, **values)
+        if kind.cls is Requests and self._unread & {key, "requests"}:
+            values["mode"] = "warn"  # a default, such as no sharing, would deny what the policy allows
+        return kind.cls(**values) if base is None else replace(base, **values)
+
+    def _rules(self, node: yaml.Node, kind: types.DictType, key: str) -> dict[str, str]:
+        modes = {}
+        for rule, mode in self._known(node, DEFAULT_MODES, key, "rule").items():
+            modes[rule] = "warn"
+            with self._or_left_out(f"{key}.{rule}"):
+                modes[rule] = self.read(mode, kind.value_type, f"{key}.{rule}")
+        return modes
+
+    def _list(self, node: yaml.Node, kind: types.VarTupleType, key: str) -> tuple[Any, ...]:
+        if not isinstance(node, yaml.SequenceNode):
+            raise FileError(line_of(node), f"{key} is {_shown(node)}: it must be a list, such as [a, b]")
+        items = []
+        for index, item in enumerate(node.value):
+            with self._or_left_out(f"{key}[{index}]"):
+                items.append(self.read(item, kind.item_type, f"{key}[{index}]"))
+        return tuple(items)
+
+    def _known(self, node: yaml.Node, known: Iterable[str], key: str, noun: str) -> dict[str, yaml.Node]:
+        allowed, given = list(known), {}
+        for name, (written, value) in _pairs(node, key).items():
+            if name in allowed:
+                given[name] = value
+            elif self._strict or key.endswith(".match"):
+                hint = _nearest(name, allowed) or f"use one of {', '.join(allowed)}"
+                cause = f"unknown {noun} {quoted(name)} in {key or 'the policy'}: {hint}"
+                raise UnknownNameError(line_of(written), cause)
+        return given
+
+    @contextmanager
+    def _or_left_out(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FileError:
+            if self._strict or _INDIVISIBLE.fullmatch(key):
+                raise
+            self._unread.add(key.rpartition(".")[0])
 
 
 def _pairs(node: yaml.Node, key: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -114,14 +177,6 @@ def _pairs(node: yaml.Node, key: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     if not isinstance(node, yaml.MappingNode):
         raise FileError(line_of(node), f"{key or 'the policy'} is {_shown(node)}: it must be `key: value` lines")
     return {name.value: (name, value) for name, value in yamlfile.entries(node)}
-
-
-def _refuse_unknown(pairs: dict[str, tuple[yaml.Node, yaml.Node]], known: Iterable[str], key: str, noun: str) -> None:
-    allowed = list(known)
-    for name, (node, _) in pairs.items():
-        if name not in allowed:
-            hint = _nearest(name, allowed) or f"use one of {', '.join(allowed)}"
-            raise FileError(line_of(node), f"unknown {noun} {quoted(name)} in {key or 'the policy'}: {hint}")
 
 
 def _nearest(text: str, allowed: Iterable[str]) -> str:

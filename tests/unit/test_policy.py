@@ -6,8 +6,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bailiff import names
+from bailiff.kube.objects import Data, Meta
 from bailiff.overrides import timeout_in_force
 from bailiff.policy.environment import policy_in_force
+from bailiff.policy.live import LivePolicy
 from bailiff.policy.model import Policy, Subject
 from bailiff.policy.parse import parse_policy
 from bailiff.policy.schema import policy_schema
@@ -87,6 +90,74 @@ def test_a_bad_policy_names_the_key_the_value_and_what_is_allowed(text, message)
     with pytest.raises(FileError) as refusal:
         parse_policy(text)
     assert message in str(refusal.value)
+
+
+def following(*texts):
+    """A service that has seen these policies in turn."""
+    live = LivePolicy(None)
+    for version, text in enumerate(texts):
+        configmap = Data(Meta(resource_version=str(version)), {names.POLICY_KEY: text})
+        live.cache._swap({(names.NAMESPACE, names.POLICY_CONFIGMAP): configmap})
+    return live
+
+
+JOBS = "{name: jobs, match: {kinds: [Job]}, idle: {timeout: 5h}}"
+
+
+@pytest.mark.parametrize(
+    ("later", "read_as"),
+    [
+        ("novel: {a: [1]}", ""),
+        ("version: 2", ""),
+        ("idle: {novel: 1, timeout: 2h, thresholds: {novel: 1}}", "idle: {timeout: 2h, thresholds: {}}"),
+        ("idle: {action: novel, optIn: [novel, amd]}", "idle: {optIn: [amd]}"),
+        ("requests: {novel: 1, rules: {novel: warn, fraction: off}}", "requests: {rules: {fraction: off}}"),
+        ("requests: {rules: {fraction: novel}}", "requests: {rules: {fraction: warn}}"),
+        ("requests: {mode: novel, maxGpusPerPod: 2}", "requests: {mode: warn, maxGpusPerPod: 2}"),
+        (
+            "requests: {sharing: novel}\nprofiles: [{name: a, requests: {mode: enforce}}]",
+            "requests: {mode: warn}\nprofiles: [{name: a}]",
+        ),
+        (
+            "profiles: [{name: a, novel: 1, match: {namespaces: [a]}, idle: {novel: 1}, requests: {sharing: novel}}]",
+            "profiles: [{name: a, match: {namespaces: [a]}, requests: {mode: warn}}]",
+        ),
+        (f"profiles: [{{name: a, match: {{novel: 1, namespaces: [a]}}}}, {JOBS}]", f"profiles: [{JOBS}]"),
+        (f"novel: 1\nprofiles: [{{name: a, match: {{during: [holidays]}}}}, {JOBS}]", f"profiles: [{JOBS}]"),
+        (f"novel: 1\nprofiles: [{{name: a, match: {{labels: {{a: [b]}}}}}}, {JOBS}]", f"profiles: [{JOBS}]"),
+        (
+            "notify: [{urlKey: a, format: novel}, {novel: b}, {urlKey: c, events: [novel, reclaim]}]",
+            "notify: [{urlKey: c, events: [reclaim]}]",
+        ),
+        ("owners: [{apiVersion: a.io/v1, kind: A, plural: as, field: /spec/a, value: 1, actOn: novel}]", ""),
+        ("telemetry: {source: prometheus, prometheus: {novel: 1}}", ""),
+    ],
+)
+def test_of_a_later_releases_policy_a_service_heeds_what_it_knows(later, read_as):
+    known = "\nsafety: {paused: true}\nexempt: {namespaces: [ours]}"
+    for live in (following(later + known), following("timeZone: Asia/Tokyo", later + known)):
+        assert (live.current, bool(live.fault)) == (parse_policy(read_as + known), True)
+    with pytest.raises(FileError):
+        parse_policy(later)
+
+
+def test_a_ceiling_is_heeded_though_the_keys_beside_it_no_longer_agree():
+    live = following("idle: {maxTimeout: 7d, reclaimWhen: novel, restoreWhen: available}")
+    assert live.current.idle.max_timeout == 7 * 86400
+
+
+@pytest.mark.parametrize("invalid", ["idle: {timeout: 90}", "idle: {timeout: 2d}", "{"])
+def test_an_invalid_policy_leaves_the_last_good_one_and_is_a_fault_until_it_is_mended(invalid):
+    good = "requests: {mode: warn}"
+    for earlier in (good, f"{good}\nnovel: 1"):
+        live = following(earlier, invalid)
+        assert (live.current, bool(live.fault)) == (parse_policy(good), True)
+    assert following(invalid, good).fault == ""
+
+
+def test_with_no_good_policy_to_fall_back_on_an_invalid_one_is_heeded_as_far_as_it_reads():
+    live = following("idle: {timeout: 90}\nrequests: {mode: warn}")
+    assert (live.current, bool(live.fault)) == (parse_policy("requests: {mode: warn}"), True)
 
 
 def test_bare_words_anchors_and_windows_files_read_as_meant():
@@ -177,10 +248,13 @@ def test_the_published_schema_is_current_and_agrees_with_the_parser():
 
 @given(st.integers(0, len(REFERENCE)), st.integers(0, 12), st.text(" \n:-[]{}&*!|>'\"#,<0.9eé\x00", max_size=6))
 def test_no_damage_to_a_policy_causes_anything_but_a_message(start, length, noise):
-    try:
-        assert isinstance(parse_policy(REFERENCE[:start] + noise + REFERENCE[start + length :]), Policy)
-    except FileError as error:
-        assert error.cause
+    for strict in (True, False):
+        try:
+            policy = parse_policy(REFERENCE[:start] + noise + REFERENCE[start + length :], strict=strict)
+        except FileError as error:
+            assert error.cause
+        else:
+            assert isinstance(policy, Policy)
 
 
 @given(
