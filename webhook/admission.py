@@ -70,6 +70,8 @@ def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
     )
     own = {} if kind == "Pod" else new.metadata.annotations
     patch: list[Json] = []
+    if kind == "Pod":  # "free it now" can only be said of a pod that exists
+        pod = annotate(pod, {names.RELEASE_ASKED: None})
     if holds_gpus and kind == "Pod":
         changes: dict[str, str | None] = {names.OWNER: None if _is_controller(username) else username or None}
         changes |= stamping.stamp(pod.metadata.annotations, profile)
