@@ -1,1 +1,5 @@
 """What the webhook and the reaper share."""
+
+from bailiff import released
+
+released.install()

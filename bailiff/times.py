@@ -2,8 +2,12 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 import durationpy
 
@@ -68,3 +72,20 @@ def parse_instant(text: str) -> float:
 
 def format_instant(instant: float) -> str:
     return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+_ZONE: ContextVar[tzinfo] = ContextVar("zone", default=UTC)
+
+
+@contextmanager
+def times_in(zone: str) -> Iterator[None]:
+    """Within this, every sentence gives its times in that zone, whichever stage words it."""
+    token = _ZONE.set(ZoneInfo(zone))
+    try:
+        yield
+    finally:
+        _ZONE.reset(token)
+
+
+def moment(instant: float) -> str:
+    return datetime.fromtimestamp(math.ceil(instant), _ZONE.get()).strftime("%b %d %H:%M:%S %Z")

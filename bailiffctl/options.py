@@ -9,7 +9,7 @@ import typer
 from bailiff.policy.model import Policy
 from bailiff.times import parse_duration
 from bailiff.yamlfile import FileError
-from bailiffctl.offline.documents import read_policy_file
+from bailiffctl.check.documents import read_policy_file
 from bailiffctl.output import fail
 
 

@@ -9,8 +9,9 @@ from bailiff.kube.objects import Data
 from bailiff.kube.resources import CONFIGMAPS, Resource
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
-from reaper import state
-from reaper.summary import Summary, decode_summary
+from reaper.model.reclaims import State
+from reaper.store import state
+from reaper.store.summary import Summary, decode_summary
 
 T = TypeVar("T")
 
@@ -32,12 +33,12 @@ async def read_policy(kube: Kube) -> Policy | None:
     return None
 
 
-async def read_reaper(kube: Kube, now: float) -> tuple[state.State | None, Summary | None]:
+async def read_reaper(kube: Kube, now: float) -> tuple[State | None, Summary | None]:
     """Its state, and its summary if that is recent."""
     return decode_reaper(await read_own(kube, names.STATE_CONFIGMAP), now)
 
 
-def decode_reaper(configmap: Data | None, now: float) -> tuple[state.State | None, Summary | None]:
+def decode_reaper(configmap: Data | None, now: float) -> tuple[State | None, Summary | None]:
     data, stored = configmap.data if configmap else {}, None
     with suppress(ValueError):
         stored = state.decode_state(data)

@@ -9,8 +9,8 @@ from bailiff.kube.objects import Json, Unstructured
 from bailiff.kube.resources import NAMESPACES
 from bailiff.policy.model import Policy
 from bailiff.text import quoted
-from reaper.owners.chain import Link
-from reaper.owners.kinds import POD, Kind, Kinds, known_kinds
+from reaper.model.chains import Link
+from reaper.model.kinds import POD, Kind, Kinds, known_kinds
 
 _SHORT_NAMES = {
     "po": "pod",

@@ -9,13 +9,13 @@ import tracemalloc
 from msgspec.structs import replace
 
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper import metrics
-from reaper.accounts import archive, sheet
-from reaper.accounts.sheet import Figure, Payer
-from reaper.evidence.attribution import NodeEvidence
-from reaper.evidence.devices import Device
-from reaper.reasons import Reason
-from reaper.telemetry.readings import Reading, Signal
+from reaper.account import archive, sheet
+from reaper.account.sheet import Figure, Payer
+from reaper.judge.attribution import NodeEvidence
+from reaper.judge.devices import Device
+from reaper.model.readings import Reading, Signal
+from reaper.model.reasons import Reason
+from reaper.tell import metrics
 from tests.support.office import Office
 
 GPUS, OWNERS, DAYS = 10_000, 2000, 400

@@ -22,7 +22,7 @@ from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
 from bench.fleet import CARDS, NAMESPACES
 from bench.release import unpack_first_release
 from bench.report import report
-from reaper.telemetry.series import METRICS
+from reaper.observe.telemetry.series import METRICS
 
 NODES, SCRAPE_SECONDS, SLICE_HOURS = 125, 30, 8
 COMPARED = "team-0"  # the namespace whose whole history the first release also replays

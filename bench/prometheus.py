@@ -23,13 +23,12 @@ from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.remote_write import encode_labels, encode_sample, send
 from bench.fleet import CARDS, NAMESPACES, Page, serve_pages
 from bench.report import report
-from reaper.evidence.ledger import Ledger
+from reaper.judge.evidence import Evidence
 from reaper.loop import GC_THRESHOLD
-from reaper.telemetry.direct import DirectSource
-from reaper.telemetry.prometheus import PrometheusSource
-from reaper.telemetry.readings import Source
-from reaper.telemetry.series import METRICS
-from reaper.telemetry.targets import Target
+from reaper.observe.telemetry.direct import DirectSource
+from reaper.observe.telemetry.prometheus import PrometheusSource
+from reaper.observe.telemetry.series import METRICS
+from reaper.observe.telemetry.targets import Source, Target
 
 NODES, READS = 1250, 8  # the first read is not counted
 _PHASES = 125
@@ -104,7 +103,7 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
     async def count(*_: object) -> None:
         requests.append(None)
 
-    async def cost(source: Source, ledger: Ledger) -> float:
+    async def cost(source: Source, ledger: Evidence) -> float:
         """With judging the readings, as a query can return more of them."""
         requests.clear()
         started = time.process_time()
@@ -118,7 +117,7 @@ async def _compare(nodes: list[SimulatedNode], policy: Policy) -> None:
     trace = aiohttp.TraceConfig()
     trace.on_request_start.append(count)
     async with aiohttp.ClientSession() as plain, aiohttp.ClientSession(trace_configs=[trace]) as traced:
-        sources = [(DirectSource(plain, dict), Ledger()), (PrometheusSource(traced, dict, repeats=False), Ledger())]
+        sources = [(DirectSource(plain, dict), Evidence()), (PrometheusSource(traced, dict, repeats=False), Evidence())]
         costs, began = [], time.monotonic()
         for index in range(READS):
             # At the reaper's own pace, since a query reaches back to the one before.

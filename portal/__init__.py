@@ -6,3 +6,5 @@ offers          what this link may do now, which the page and a POST both go by
 actions         the writes and their audit; restores keeps the ConfigMap of requests
 page, activity  the words; page.html and style.css lay them out
 """
+
+import bailiff  # noqa: F401 - it makes the released import paths work

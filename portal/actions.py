@@ -15,8 +15,8 @@ from bailiff.times import MINUTE, format_duration, format_instant, parse_duratio
 from portal import offers, restores
 from portal.authorship import ThroughLink
 from portal.situation import Found, Restorable, Running
-from reaper.owners import waiver
-from reaper.owners.extend import AlreadyReclaimed, NotExtendable, extend
+from reaper.client import free
+from reaper.client.keep import AlreadyReclaimed, NotExtendable, extend
 
 log = structlog.get_logger()
 
@@ -92,10 +92,10 @@ async def _keep(kube: Kube, found: Found, form: Form, policy: Policy) -> str:
     if kept > found.now + ceiling + MINUTE:
         # `extend` has left a later value in place, but the reaper caps that from when it first saw it.
         kept = until
-        for link in waiver.keeps(running.standing, until):
-            if waiver.may_annotate(running.standing, link):
-                await waiver.annotate(kube, link, {names.KEEP_UNTIL: format_instant(until)})
-    await waiver.withdraw(kube, running.standing)
+        for link in free.keeps(running.standing, until):
+            if free.may_annotate(running.standing, link):
+                await free.annotate(kube, link, {names.KEEP_UNTIL: format_instant(until)})
+    await free.withdraw(kube, running.standing)
     return f"Kept until {format_instant(kept)}"
 
 
@@ -104,13 +104,13 @@ async def _release(kube: Kube, found: Found, form: Form) -> str:
         raise Refused("it holds no GPUs to free")
     if why := offers.against_release(running, found):
         raise Refused(why)
-    if waiver.is_pending(running.standing, found.now):
+    if free.is_pending(running.standing, found.now):
         return ""
     _refuse_if_stale(found, form)
     saw_page = "seen" in form
     if offers.needs_confirming(running, found, saw_page=saw_page) and not (saw_page and form.get("confirm") == "yes"):
         raise AskFirst
-    await waiver.ask(kube, running.standing)
+    await free.ask(kube, running.standing)
     return "Asked to free its GPUs now"
 
 

@@ -9,8 +9,8 @@ from bailiff.names import FIELD_MANAGER
 from bailiff.times import NEVER
 from portal.actions import EVENT_REASONS
 from portal.situation import Ended, Found, Restorable, Running
-from reaper.people.links import Claim
-from reaper.state import short
+from reaper.model.identity import short
+from reaper.tell.links import Claim
 
 _MOST = 8
 _RECLAIMED = "GPUs taken back"

@@ -23,8 +23,8 @@ from portal.actions import EVENT_REASONS, AskFirst, Form, Refused, act
 from portal.activity import events_of
 from portal.page import Page, page_for, question_for
 from portal.situation import Found, look
-from reaper.people import links
-from reaper.people.links import Claim
+from reaper.tell import links
+from reaper.tell.links import Claim
 
 log = structlog.get_logger()
 

@@ -6,8 +6,8 @@ from bailiff import names
 from bailiff.kube.client import MERGE, Kube
 from bailiff.kube.objects import Json, dig
 from bailiff.times import NEVER, parse_instant
-from reaper.owners.kinds import Path
-from reaper.people.links import Claim
+from reaper.model.kinds import Path
+from reaper.tell.links import Claim
 
 
 def manager_of(claim: Claim) -> str:

@@ -6,8 +6,8 @@ from bailiff import names
 from bailiff.times import DAY, HOUR, NEVER
 from portal.restores import PATIENCE
 from portal.situation import Found, Restorable, Running
-from reaper.owners import waiver
-from reaper.owners.standing import Standing
+from reaper.client import free
+from reaper.client.view import Standing
 
 _ROUND_DURATIONS = (HOUR, 4 * HOUR, DAY, 3 * DAY, 7 * DAY)
 _MOST_CHOICES = 4
@@ -43,7 +43,7 @@ def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
 
 def against_release(running: Running, found: Found) -> str:
     """Why this link cannot free the workload's GPUs; empty if it can."""
-    if objection := waiver.objection(running.standing, found.now):
+    if objection := free.objection(running.standing, found.now):
         return objection
     if running.kept_by_another:
         return "somebody has chosen to keep it since this link was sent"
@@ -60,7 +60,7 @@ def needs_confirming(running: Running, found: Found, *, saw_page: bool) -> bool:
     """
     standing = running.standing
     used_since = standing.quiet_since > found.claim.issued_at + 1  # a condition rounds its times up
-    return waiver.is_final(standing) or bool(waiver.keeps(standing, found.now)) or (used_since and not saw_page)
+    return free.is_final(standing) or bool(free.keeps(standing, found.now)) or (used_since and not saw_page)
 
 
 def against_restore(restorable: Restorable) -> str:

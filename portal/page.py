@@ -11,11 +11,11 @@ from bailiff.times import DAY, HOUR, MINUTE, format_duration
 from portal import activity, offers
 from portal.restores import PATIENCE
 from portal.situation import Absent, Ended, Found, Restorable, Returned, Running
-from reaper.owners import waiver
-from reaper.owners.standing import Standing
-from reaper.people.links import LIFETIME
-from reaper.reasons import Reason
-from reaper.state import short
+from reaper.client import free
+from reaper.client.view import Standing
+from reaper.model.identity import short
+from reaper.model.reasons import Reason
+from reaper.tell.links import LIFETIME
 
 Tone = Literal["good", "idle", "urgent", "plain"]
 
@@ -109,7 +109,7 @@ def question_for(found: Found, zone: str) -> Page:
     lines = [f"{_subject(standing)} will be {_outcome(standing)}. {_stakes(standing)}"]
     if (until := found.situation.kept_until) > found.now:
         lines.append(f"It is being kept {times.until(until)}. That ends too.")
-    headline = "Free it for good?" if waiver.is_final(standing) else "Free it now?"
+    headline = "Free it for good?" if free.is_final(standing) else "Free it now?"
     return _framed(Page(headline, tuple(lines), "urgent", confirming=True), found, times)
 
 
@@ -163,7 +163,7 @@ def _restorable(restorable: Restorable, events: list[activity.Entry], times: Tim
 def _running(running: Running, found: Found, times: Times) -> Page:
     standing, now = running.standing, found.now
     objection = offers.against_release(running, found)
-    pending = waiver.is_pending(standing, now) and not waiver.objection(standing, now)
+    pending = free.is_pending(standing, now) and not free.objection(standing, now)
     page = _being_freed(standing, now) if pending else _verdict(running, found, times)
     if found.summary is None:
         page = replace(page, lines=(*page.lines, "gpu-bailiff has not reported lately, so this may be out of date."))
@@ -228,7 +228,7 @@ def _idle(standing: Standing, times: Times) -> Page:
         return Page("Idle, and left alone", (idle, "The policy only observes, so nothing will happen to it."))
     held = [_HELD_BACK[posted.reason]] if posted.reason in _HELD_BACK else []
     if posted.deadline is None or standing.method is None or posted.reason == Reason.ACTIVITY_UNKNOWN:
-        why = waiver.objection(standing, times.now) if posted.reason in _LEFT_ALONE else ""
+        why = free.objection(standing, times.now) if posted.reason in _LEFT_ALONE else ""
         outlook = f"It keeps them: {why}." if why else "It has no deadline for now. A warning would come first."
         return Page("Idle, and left alone", (idle, outlook), "idle")
     left, when = posted.deadline - times.now, times.full(posted.deadline)
@@ -251,4 +251,4 @@ def _outcome(standing: Standing) -> str:
 
 
 def _stakes(standing: Standing) -> str:
-    return f"{_LOSS} {'That cannot be undone.' if waiver.is_final(standing) else 'Afterwards you can restore it here.'}"
+    return f"{_LOSS} {'That cannot be undone.' if free.is_final(standing) else 'Afterwards you can restore it here.'}"

@@ -5,8 +5,8 @@ from bailiff.kube.client import Kube
 from bailiff.kube.objects import Data
 from bailiff.kube.resources import CONFIGMAPS
 from bailiff.times import MINUTE
-from reaper.people.links import Claim
-from reaper.returns.requests import VERSION, RestoreRequest, requests_in
+from reaper.store.requests import VERSION, RestoreRequest, requests_in
+from reaper.tell.links import Claim
 
 MAX_REQUESTS = 500  # each is under 1 KiB, and a ConfigMap holds 1 MiB
 PATIENCE = 3 * MINUTE  # the reaper should have acted on a request by then

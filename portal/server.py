@@ -19,7 +19,7 @@ from bailiff.policy.live import LivePolicy
 from bailiff.probes import serve_probes
 from bailiff.service import stop_signal, until_first_ends
 from portal.app import portal_app
-from reaper.people import links
+from reaper.tell import links
 
 log = structlog.get_logger()
 

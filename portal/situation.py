@@ -12,18 +12,18 @@ from bailiff.policy.model import Policy
 from bailiff.times import parse_instant
 from portal import restores
 from portal.authorship import annotation, manager_of, writers, written_by_another_since
-from reaper import state
-from reaper.keep_until import KeepUntil
-from reaper.owners import waiver
-from reaper.owners.chain import Link
-from reaper.owners.kinds import ABORT, Kind, known_kinds
-from reaper.owners.record import Reclaimed, still_released
-from reaper.owners.release import path_of
-from reaper.owners.restore import NotRestorable, trusted_record
-from reaper.owners.standing import Standing, instant_on, standing_of
-from reaper.people.links import Claim
-from reaper.state import Reclaim
-from reaper.summary import Summary, decode_summary
+from reaper.act.restore import NotRestorable, trusted_record
+from reaper.client import free
+from reaper.client.view import Standing, instant_on, standing_of
+from reaper.decide.keep_until import KeepUntil
+from reaper.model.chains import Link, path_of
+from reaper.model.kinds import ABORT, Kind, known_kinds
+from reaper.model.reclaims import Reclaim, State
+from reaper.model.record import ReclaimRecord
+from reaper.observe.releases import still_released
+from reaper.store import state
+from reaper.store.summary import Summary, decode_summary
+from reaper.tell.links import Claim
 
 _BACK = ("restored", "undone")
 
@@ -75,7 +75,7 @@ class Found(NamedTuple):
 async def look(kube: Kube, claim: Claim, policy: Policy, now: float) -> Found:
     """Raises ApiError."""
     stored = await kube.find(state.PATH, Data) or Data()
-    known = state.State(state.VERSION)
+    known = State(state.VERSION)
     with suppress(ValueError):
         known = state.decode_state(stored.data)
     summary = decode_summary(stored.data)
@@ -83,7 +83,7 @@ async def look(kube: Kube, claim: Claim, policy: Policy, now: float) -> Found:
     return Found(claim, await _situation(kube, claim, known, policy, now), fresh, now)
 
 
-async def _situation(kube: Kube, claim: Claim, known: state.State, policy: Policy, now: float) -> Situation:
+async def _situation(kube: Kube, claim: Claim, known: State, policy: Policy, now: float) -> Situation:
     last = next((r for r in reversed(known.reclaims) if r.uid == claim.uid and r.outcome != "failed"), None)
     kind = known_kinds(policy.owners).get((claim.api_version.rpartition("/")[0], claim.kind))
     path = kind.resource(claim.api_version).path(claim.namespace, claim.name) if kind else None
@@ -117,7 +117,7 @@ async def _situation(kube: Kube, claim: Claim, known: state.State, policy: Polic
     return Returned(as_new_pod=False) if asked_at and now - asked_at < restores.PATIENCE else Absent(exists=True)
 
 
-async def _record_in_force(kube: Kube, kind: Kind, document: Json) -> Reclaimed | None:
+async def _record_in_force(kube: Kube, kind: Kind, document: Json) -> ReclaimRecord | None:
     with suppress(NotRestorable, ValueError):  # a record that cannot be used proves nothing
         record = trusted_record(kind, document)
         parse_instant(record.at)
@@ -125,7 +125,7 @@ async def _record_in_force(kube: Kube, kind: Kind, document: Json) -> Reclaimed 
     return None
 
 
-def _stopped_again_by_hand(document: Json, record: Reclaimed, last: Reclaim | None) -> bool:
+def _stopped_again_by_hand(document: Json, record: ReclaimRecord, last: Reclaim | None) -> bool:
     """Scaling up by hand leaves the record in place, and scaling down again then looks like our reclaim."""
     if last and last.outcome in _BACK and last.at >= parse_instant(record.at) - 1:
         return True
@@ -141,7 +141,7 @@ def _freed_by_another(subject: Link, document: Json, claim: Claim, reclaimed_at:
 
 
 async def _kept_by_another(kube: Kube, standing: Standing, claim: Claim, now: float) -> bool:
-    for link in waiver.keeps(standing, now):
+    for link in free.keeps(standing, now):
         document = await kube.find(path_of(link), Json) if link.kind else None
         if document and written_by_another_since(document, annotation(names.KEEP_UNTIL), claim):
             return True

@@ -11,3 +11,5 @@ account   accounts/, findings/, summary, state     figures, and what is stored; 
 
 `judge` and `decide` do no I/O, so `backtest` and the property tests run the very same code.
 """
+
+import bailiff  # noqa: F401 - it makes the released import paths work

@@ -14,10 +14,11 @@ from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.lease import Lease
 from bailiff.probes import serve_probes
 from bailiff.service import stop_signal, until_first_ends
-from reaper import metrics, wording
-from reaper.inventory import Inventory
-from reaper.notices import Notifier
+from bailiff.times import times_in
+from reaper.observe.inventory import Inventory
 from reaper.sweeper import Sweeper
+from reaper.tell import metrics
+from reaper.tell.notifier import Notifier
 
 log = structlog.get_logger()
 
@@ -56,7 +57,7 @@ async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float)
                 notifier.dispatcher.stop()  # its outbox is stale until the new sweeper has taken over
                 sweeper = Sweeper(kube, session, inventory, lease, notifier)
             try:
-                with wording.times_in(inventory.policy.current.time_zone):
+                with times_in(inventory.policy.current.time_zone):
                     await sweeper.sweep()
             except ApiError as error:
                 log.warning("sweep cut short", cause=str(error))

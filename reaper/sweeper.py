@@ -15,30 +15,32 @@ from bailiff.kube.lease import Lease
 from bailiff.kube.objects import Meta
 from bailiff.policy.model import Policy
 from bailiff.service import until_first_ends
-from bailiff.times import format_instant
-from reaper import mass_idle, metrics, summary, wording
-from reaper.accounts.bookkeeper import Bookkeeper, Sweep
-from reaper.evidence.ledger import Ledger
-from reaper.fairness.vigil import Vigil
-from reaper.followup import FollowUp, name_of
-from reaper.gate import Gate
-from reaper.handover import recall_work, take_over
-from reaper.inventory import Inventory
-from reaper.keep_until import KeepUntil
-from reaper.lifecycle.events import Back, Swept
-from reaper.lifecycle.history import EVERYWHERE, Hold
-from reaper.lifecycle.register import Lifecycles
-from reaper.lifecycle.state import Verdict
-from reaper.notices import Notifier
-from reaper.owners.methods import Obstacle
-from reaper.queue import ReclaimQueue
-from reaper.reasons import Reason
-from reaper.reporter import Reporter
-from reaper.returns.restorer import Restorer, Subject
-from reaper.room import Room
-from reaper.signs.life import Life
-from reaper.state import MAX_KEEP_UNTILS, StateStore
-from reaper.workloads import Workload
+from bailiff.times import format_instant, moment
+from reaper.account.stage import AccountStage, Sweep
+from reaper.act.follow_up import FollowUp, name_of
+from reaper.act.gate import Gate
+from reaper.act.planner import Planner
+from reaper.act.queue import ReclaimQueue
+from reaper.act.restorer import Restorer, Subject
+from reaper.decide.events import Back, Swept
+from reaper.decide.keep_until import KeepUntil
+from reaper.decide.lifecycles import Lifecycles
+from reaper.decide.state import Verdict
+from reaper.judge import mass_idle
+from reaper.judge.evidence import Evidence
+from reaper.model.reasons import Obstacle, Reason
+from reaper.model.reclaims import EVERYWHERE, Hold
+from reaper.model.signs import Life
+from reaper.model.workloads import Workload
+from reaper.observe.inventory import Inventory
+from reaper.observe.observer import Vigil
+from reaper.store import summary
+from reaper.store.state import MAX_KEEP_UNTILS, StateStore
+from reaper.tell import metrics, wording
+from reaper.tell.handover import recall_work, take_over
+from reaper.tell.notifier import Notifier
+from reaper.tell.reporter import Reporter
+from reaper.tell.summary import summarize
 
 log = structlog.get_logger()
 
@@ -53,17 +55,17 @@ class Sweeper:
     ) -> None:
         self._kube, self._inventory, self._lease = kube, inventory, lease
         self._term, self._clock_offset = lease.term, time.time() - time.monotonic()
-        self._ledger, self._store, self._states = Ledger(), StateStore(kube), Lifecycles()
-        self._observer = Vigil(session, inventory, self._ledger)
-        self._reporter = Reporter(kube, notifier, self._ledger, self._states)
+        self._evidence, self._store, self._states = Evidence(), StateStore(kube), Lifecycles()
+        self._observer = Vigil(session, inventory, self._evidence)
+        self._reporter = Reporter(kube, notifier, self._evidence, self._states)
         self._follow_up = FollowUp(kube, self._store)
-        gate = Gate(kube, inventory, self._observer, self._ledger, self._store, self._reporter, self._may_act)
-        room = Room(inventory)
+        gate = Gate(kube, inventory, self._observer, self._evidence, self._store, self._reporter, self._may_act)
+        room = Planner(inventory)
         self._queue = ReclaimQueue(gate, inventory, room)
         self._restorer = Restorer(
             kube, inventory, self._store, self._observer.hubs, room, self._may_act, self._restored
         )
-        self._books = Bookkeeper(kube, inventory, self._ledger, self._store, self._reporter)
+        self._books = AccountStage(kube, inventory, self._evidence, self._store, self._reporter)
         self._sweeps = 0
         self._taken_over = False
 
@@ -88,13 +90,13 @@ class Sweeper:
         await until_first_ends(self._sweep(policy), self._observer.keep(policy))
 
     async def _sweep(self, policy: Policy) -> None:
-        ledger, reporter = self._ledger, self._reporter
+        evidence, reporter = self._evidence, self._reporter
         workloads = await self._inventory.workloads(policy)
         if not self._taken_over:
             # Without the state, a hold or a spent budget may have been lost, so every clock starts again.
             last_sweep = self._lease.note if await self._store.load(self._lease.identity) else ""
-            take_over(workloads, last_sweep, ledger, reporter, policy.telemetry, time.time())
-            recall_work(workloads, summary.decode_summary(self._store.found), ledger, time.time())
+            take_over(workloads, last_sweep, evidence, reporter, policy.telemetry, time.time())
+            recall_work(workloads, summary.decode_summary(self._store.found), evidence, time.time())
             await reporter.take_over(self._lease.identity, workloads, policy)
             await self._books.take_over(self._lease.identity, time.time())
             self._taken_over = True
@@ -103,10 +105,10 @@ class Sweeper:
         pods = {member.holder.uid: member.holder for workload in workloads for member in workload.members}
         nodes = {holder.pod.spec.node_name for holder in pods.values()}
         nodes |= {name for name, (_, gpus) in self._inventory.nodes.items() if gpus.capacity}
-        ledger.keep_only(pods, nodes)
+        evidence.keep_only(pods, nodes)
         reporter.keep_only({workload.uid for workload in workloads}, pods)
         for workload in await self._follow_up.run(workloads, pods, time.time()):
-            ledger.restart(workload.holder_uids)
+            evidence.restart(workload.holder_uids)
             self._states.apply(workload, Back(), time.time())
         now = await self._observer.observe_fleet(workloads, nodes, policy)
         if not self._may_act():
@@ -123,21 +125,21 @@ class Sweeper:
         self._store.state = replace(
             self._store.state, keep_until_seen=dict(sorted(keep_until.capped.items())[:MAX_KEEP_UNTILS])
         )
-        standings = tuple(self._observer.standings.values())
+        sources = tuple(self._observer.sources.values())
         await self._queue.work(workloads, verdicts, judge, policy)
         live = [w for w in workloads if _is_worth_telling(w, verdicts[w.uid])]
         if not self._may_act():
             return
         corrected = await reporter.publish([(workload, verdicts[workload.uid]) for workload in live], policy)
         # A new leader believes the conditions up to this time, so it is noted only once none of them is stale.
-        evidenced = [clock.through for clock in ledger.clocks.values() if clock.idle_since is not None]
+        evidenced = [clock.through for clock in evidence.clocks.values() if clock.idle_since is not None]
         self._lease.note = format_instant(min(evidenced, default=now)) if corrected else ""
         await self._remark(workloads, verdicts, keep_until)
         await self._restorer.work(workloads, policy, now)
 
         due = self._sweeps % summary.EVERY_SWEEPS == 1  # after one sweep, no device has shown life yet
         await self._store.save(
-            msgspec.json.encode(summary.summarize(ledger, policy.telemetry.interval, now, standings)) if due else None
+            msgspec.json.encode(summarize(evidence, policy.telemetry.interval, now, sources)) if due else None
         )
         await self._books.account(Sweep(now, policy, workloads, verdicts))
         self._sweeps += 1
@@ -151,7 +153,7 @@ class Sweeper:
         elif self._store.too_new:
             everyone = Obstacle(Reason.STATE_TOO_NEW, self._store.too_new)
         elif outage := self._store.state.hold:
-            detail = f"most busy workloads went quiet together at {wording.moment(outage.since)}, as in an outage"
+            detail = f"most busy workloads went quiet together at {moment(outage.since)}, as in an outage"
             everyone, covers = Obstacle(Reason.MASS_IDLE_HOLD, detail), mass_idle.covered_by(outage)
         holds = self._follow_up.holds(now)
 
@@ -161,7 +163,7 @@ class Sweeper:
             )
             life = self._observer.lives.get(workload.uid, Life())
             return Swept(
-                self._ledger.clocks,
+                self._evidence.clocks,
                 policy.telemetry,
                 life,
                 hold,
@@ -175,7 +177,7 @@ class Sweeper:
         state = self._store.state
         if self._store.lift_asked:
             state = replace(state, hold=None, lifted_at=now)
-        fleet = mass_idle.activities(workloads, self._ledger.clocks)
+        fleet = mass_idle.activities(workloads, self._evidence.clocks)
         hold = mass_idle.next_hold(state.hold, fleet, state.lifted_at, policy, now)
         if (message := _news_of(hold)) != _news_of(old := self._store.state.hold):
             if old and not hold and now - old.since > policy.idle.max_timeout:
@@ -198,7 +200,7 @@ class Sweeper:
         )
 
     async def _remark(self, workloads: list[Workload], verdicts: dict[str, Verdict], keep_until: KeepUntil) -> None:
-        hung = {uid for uid, clock in self._ledger.clocks.items() if clock.hung}
+        hung = {uid for uid, clock in self._evidence.clocks.items() if clock.hung}
         for workload in workloads:
             if fault := keep_until.faults.get(workload.uid) or workload.override_fault:
                 await self._reporter.remark(workload, "GPUOverrideUnreadable", fault)

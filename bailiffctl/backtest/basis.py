@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sized
 
 from bailiff.overrides import TimeoutInForce
 from bailiff.times import format_duration
-from bailiffctl.report import Row
+from bailiffctl.status.rows import Row
 
 
 class Applied(Row):

@@ -10,12 +10,12 @@ from bailiffctl.backtest.basis import Applied, Coverage, applied
 from bailiffctl.backtest.objects import PastObjects
 from bailiffctl.backtest.outline import MAX_STRETCHES, Outline, Stretch
 from bailiffctl.backtest.replay import Reclaim, Replay
-from bailiffctl.report import Row
-from reaper.evidence.clock import freshness
-from reaper.telemetry.prometheus import PrometheusClient
-from reaper.telemetry.readings import Reading
-from reaper.telemetry.samples import NODE_LABELS
-from reaper.telemetry.series import METRICS
+from bailiffctl.status.rows import Row
+from reaper.judge.clock import freshness
+from reaper.model.readings import Reading
+from reaper.observe.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.samples import NODE_LABELS
+from reaper.observe.telemetry.series import METRICS
 
 TIMEOUTS = [30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 24 * HOUR]
 _READINGS_PER_CHUNK = 50_000

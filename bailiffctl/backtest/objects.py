@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable
 from bailiff.kube.objects import Meta, Object, Unstructured
 from bailiff.policy.model import Policy
 from bailiff.text import counted
-from reaper.owners.chain import Chain, Link, pod_link
-from reaper.owners.kinds import known_kinds
-from reaper.telemetry.promql import QueryClient, Sample, one_of
-from reaper.telemetry.readings import PodLabel
+from reaper.model.chains import Chain, Link, pod_link
+from reaper.model.kinds import known_kinds
+from reaper.model.readings import PodLabel
+from reaper.observe.telemetry.promql import QueryClient, Sample, one_of
 
 Key = tuple[str, str, str]  # kind, namespace and name
 

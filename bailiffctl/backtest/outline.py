@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from bailiff.policy.model import Policy
-from reaper.evidence.clock import freshness
-from reaper.evidence.devices import REAL_WORK
-from reaper.telemetry.prometheus import PrometheusClient
-from reaper.telemetry.promql import labels_in, nameless_series, one_of, points
-from reaper.telemetry.readings import PodLabel, Signal
-from reaper.telemetry.series import METRICS, Row, read_labels
+from reaper.judge.clock import freshness
+from reaper.judge.devices import REAL_WORK
+from reaper.model.readings import PodLabel, Signal
+from reaper.observe.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.promql import labels_in, nameless_series, one_of, points
+from reaper.observe.telemetry.series import METRICS, Row, read_labels
 
 MAX_STRETCHES = 46  # with one on either side, fewer than the 50 points from which VictoriaMetrics moves a range's start
 _FEW_CARDS = 100

@@ -16,14 +16,14 @@ from bailiff.times import DAY, HOUR
 from bailiffctl.backtest.objects import PastObjects
 from bailiffctl.backtest.trials import Reclaim as Reclaim
 from bailiffctl.backtest.trials import Trials
-from reaper.evidence.ledger import Ledger
-from reaper.holders import NO_GPUS, Holder
-from reaper.owners.chain import Chain, workload_of
-from reaper.owners.groups import marks_of
-from reaper.owners.methods import Method
-from reaper.reasons import Reason
-from reaper.telemetry.readings import PodLabel, Reading, Snapshot
-from reaper.workloads import Member, group
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import Chain, workload_of
+from reaper.model.groups import marks_of
+from reaper.model.holders import NO_GPUS, Holder
+from reaper.model.methods import Method
+from reaper.model.readings import PodLabel, Reading, Snapshot
+from reaper.model.reasons import Reason
+from reaper.model.workloads import Member, group
 
 # History does not say which stack a share was of. Any whose monitor has a row for each device is judged alike.
 _SHARES = frozenset(stack for stack, row in STACKS.items() if row.monitor == "device")
@@ -58,7 +58,7 @@ class Replay:
         self.held_gpu_hours = self.unknown_gpu_hours = 0.0
         self.pods_under: dict[TimeoutInForce, set[str]] = defaultdict(set)  # the draft's timeouts; none that is exempt
         self._reclaims: list[list[Reclaim]] = [[] for _ in range(1 + len(timeouts))]
-        self._policy, self._timeouts, self._ledger = policy, timeouts, Ledger()
+        self._policy, self._timeouts, self._evidence = policy, timeouts, Evidence()
         self._objects = objects or PastObjects(policy)
         self._in_force: list[bool] = []
         self._seen: dict[Key, _Seen] = {}
@@ -83,28 +83,28 @@ class Replay:
         long_ago, newest = now - min(DAY, self._policy.idle.max_timeout) / 2, self._newest
         reminders = [replace(old, at=now) for card, old in newest.items() if old.at < long_ago and card in cards]
         newest.update((reading.card, reading) for reading in reminders)
-        self._ledger.record(Snapshot(reminders, exhaustive=False), (), self._policy, now)
+        self._evidence.record(Snapshot(reminders, exhaustive=False), (), self._policy, now)
 
     def step(self, readings: list[Reading], now: float) -> None:
         """One sweep, with the readings since the one before."""
-        policy, ledger, last_seen = self._policy, self._ledger, self._last_seen
+        policy, evidence, last_seen = self._policy, self._evidence, self._last_seen
         for family in self._update_pods(readings, now):
             self._regroup(family, now)
-        ledger.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._followed}, policy, now)
+        evidence.record(Snapshot(readings, exhaustive=False), {node for node, _ in self._followed}, policy, now)
         for seen in self._followed.values():
             holder, idle = seen.member.holder, seen.member.idle
-            ledger.advance(holder, idle.startup_grace, policy, now, idle.thresholds)
+            evidence.advance(holder, idle.startup_grace, policy, now, idle.thresholds)
             hours = holder.demand.cards * (last_seen[seen.uid] - seen.counted_to) / HOUR
             seen.counted_to = last_seen[seen.uid]
             self.held_gpu_hours += hours
-            if ledger.clocks[seen.uid].reason not in _JUDGED:
+            if evidence.clocks[seen.uid].reason not in _JUDGED:
                 self.unknown_gpu_hours += hours
         for family in {seen.family for seen in self._followed.values()}:
             for trials in family.workloads.values():
-                trials.sweep(ledger.clocks, last_seen, now)
+                trials.sweep(evidence.clocks, last_seen, now)
         if now - self._tidied_at > HOUR:
             self._tidied_at = now
-            ledger.keep_only(last_seen.keys(), ledger.nodes.keys())
+            evidence.keep_only(last_seen.keys(), evidence.nodes.keys())
 
     def _update_pods(self, readings: list[Reading], now: float) -> set[_Family]:
         """Returns the families whose members or terms may have changed."""
@@ -122,7 +122,7 @@ class Replay:
         for key in [key for key, seen in self._followed.items() if last_seen[seen.uid] < oldest]:
             seen = self._followed.pop(key)
             del self._seen[key], last_seen[seen.uid], seen.family.pods[seen.uid]
-            self._ledger.clocks.pop(seen.uid, None)
+            self._evidence.clocks.pop(seen.uid, None)
             changed.add(seen.family)
         if (calendar := self._policy.open_windows(wall_clock(now, self._policy.time_zone))) != self._in_force:
             self._in_force = calendar

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from bailiff.overrides import TimeoutInForce
 from bailiff.policy.model import Telemetry
 from bailiff.times import HOUR, NEVER, format_instant
-from bailiffctl.report import Row
-from reaper.evidence.clock import Clock, freshness
-from reaper.lifecycle.events import Swept
-from reaper.lifecycle.register import Lifecycles
-from reaper.lifecycle.state import Step
-from reaper.lifecycle.transition import notice_period
-from reaper.workloads import Workload
+from bailiffctl.status.rows import Row
+from reaper.decide.events import Swept
+from reaper.decide.lifecycles import Lifecycles
+from reaper.decide.state import Step
+from reaper.decide.transition import notice_period
+from reaper.judge.clock import Clock, freshness
+from reaper.model.workloads import Workload
 
 
 class Reclaim(Row):
@@ -113,8 +113,8 @@ def next_look(workload: Workload, step: Step, deadline: float | None, states: Li
     """The earliest time at which a warning or a reclaim can be due."""
     if step is not Step.NONE:
         return now
-    if notice := states[workload.uid].notice:
-        return notice.deadline
+    if warning := states[workload.uid].warning:
+        return warning.deadline
     return NEVER if deadline is None else deadline - notice_period(workload)
 
 

@@ -20,8 +20,8 @@ from bailiff.times import format_duration, parse_instant
 from bailiffctl import options
 from bailiffctl.backtest.history import TIMEOUTS, Backtest, backtest
 from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say, table
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.prometheus import PrometheusClient
 
 File = Path | None
 

@@ -10,9 +10,9 @@ from bailiffctl.doctor.installation import check_claims, check_policy, check_rig
 from bailiffctl.doctor.reclaims import check_holds, check_signs
 from bailiffctl.doctor.unjudged import check_unjudged
 from bailiffctl.doctor.workloads import check_telemetry, check_templates
-from bailiffctl.fleet import read_fleet
 from bailiffctl.output import NEGATIVE, print_json, say
 from bailiffctl.session import with_cluster
+from bailiffctl.status.fleet import read_fleet
 
 _CHECKS = {
     "policy": check_policy,

@@ -11,8 +11,8 @@ from bailiffctl import options, stored
 from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
-from reaper import wording
-from reaper.owners.extend import AlreadyReclaimed, NotExtendable, extend
+from reaper.client.keep import AlreadyReclaimed, NotExtendable, extend
+from reaper.tell import wording
 
 
 def command(

@@ -7,7 +7,7 @@ from bailiff.times import format_instant
 from bailiffctl import options
 from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
-from reaper import state
+from reaper.store import state
 
 
 def command(

@@ -19,13 +19,12 @@ from bailiff.times import HOUR
 from bailiffctl import options
 from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
-from reaper.people.channels import NotAccepted
-from reaper.people.contacts import OWNER
-from reaper.people.courier import hand_over, parcel_for
-from reaper.people.facts import Facts
-from reaper.people.messages import Message
-from reaper.people.outbox import Letter, Recipient
-from reaper.people.recipients import receiver_id
+from reaper.model.facts import Facts
+from reaper.tell.channels import NotAccepted
+from reaper.tell.contacts import OWNER
+from reaper.tell.delivery import delivery_for, hand_over
+from reaper.tell.messages import Message
+from reaper.tell.outbox import Notice, Recipient, receiver_id
 
 _ONLY_A_TEST = "This is a test, sent with gpu-bailiff notify-test. There is no such workload, and nothing will happen."
 
@@ -79,10 +78,10 @@ async def _try_all(
         now, name = time.time(), receiver_id(receiver)
         to = Recipient(name, address, OWNER) if receiver.format in PERSONAL else Recipient(name)
         facts = _sample(policy, now)
-        parcel = parcel_for(Letter("warning", to, facts, now), facts.deadline, receiver, policy, credentials, now)
-        marked = Message(f"[Test] {parcel.message.subject}", f"{_ONLY_A_TEST}\n\n{parcel.message.body}")
+        delivery = delivery_for(Notice("warning", to, facts, now), facts.deadline, receiver, policy, credentials, now)
+        marked = Message(f"[Test] {delivery.message.subject}", f"{_ONLY_A_TEST}\n\n{delivery.message.body}")
         try:
-            await hand_over(session, parcel._replace(message=marked))
+            await hand_over(session, delivery._replace(message=marked))
         except NotAccepted as refusal:
             return Attempt(name, False, str(refusal))
         return Attempt(name, True)

@@ -12,9 +12,9 @@ from bailiffctl import options, stored
 from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
-from reaper import wording
-from reaper.owners import waiver
-from reaper.owners.standing import Standing, standing_of
+from reaper.client import free
+from reaper.client.view import Standing, standing_of
+from reaper.tell import wording
 
 
 class _Unconfirmed(Exception):
@@ -62,16 +62,16 @@ async def _ask(kube: Kube, target: str, namespace: str | None, confirmed: bool) 
     standing = await standing_of(kube, subject.link, policy)
     if standing is None:
         fail(f"{target} cannot be released: it is not a workload that holds GPUs.", NEGATIVE)
-    if objection := waiver.objection(standing, time.time()):
+    if objection := free.objection(standing, time.time()):
         fail(f"{target} cannot be released: {objection}.", NEGATIVE)
-    if waiver.is_final(standing) and not confirmed:
+    if free.is_final(standing) and not confirmed:
         raise _Unconfirmed(_consequence(standing))
     return {
         "namespace": subject.namespace,
         "workload": wording.reference(standing.workload.top),
-        "askedAt": format_instant(await waiver.ask(kube, standing)),
+        "askedAt": format_instant(await free.ask(kube, standing)),
         "outcome": standing.method.outcome if standing.method else None,
-        "final": waiver.is_final(standing),
+        "final": free.is_final(standing),
     }
 
 

@@ -7,12 +7,12 @@ import typer
 
 from bailiff.text import quoted
 from bailiffctl import options
-from bailiffctl.accounts.page import as_page
-from bailiffctl.accounts.read import NoLedger, read_statement
-from bailiffctl.accounts.tables import as_csv, print_statement
 from bailiffctl.output import NEGATIVE, fail, print_json
+from bailiffctl.report.page import as_page
+from bailiffctl.report.read import NoLedger, read_statement
+from bailiffctl.report.tables import as_csv, print_statement
 from bailiffctl.session import with_cluster
-from reaper.accounts.statement import By
+from reaper.account.statement import By
 
 
 class Format(StrEnum):

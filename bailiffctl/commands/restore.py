@@ -8,8 +8,8 @@ from bailiffctl import options, stored
 from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject
-from reaper import wording
-from reaper.owners.restore import NotRestorable, restore
+from reaper.act.restore import NotRestorable, restore
+from reaper.tell import wording
 
 
 def command(

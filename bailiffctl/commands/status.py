@@ -5,8 +5,8 @@ import typer
 from bailiff.kube.client import Kube
 from bailiffctl import options
 from bailiffctl.output import print_json
-from bailiffctl.report import Report
 from bailiffctl.session import with_cluster
+from bailiffctl.status.rows import Report
 from bailiffctl.status.scope import OneNamespace, read_report
 from bailiffctl.status.text import print_report
 

@@ -12,8 +12,8 @@ from bailiff.kube.client import ApiError
 from bailiffctl.dashboard.actions import Action, Refused
 from bailiffctl.dashboard.cache import CachedJson
 from bailiffctl.dashboard.history import PERIODS, History
-from bailiffctl.report import Report
-from reaper.accounts.statement import By
+from bailiffctl.status.rows import Report
+from reaper.account.statement import By
 
 KEY_HEADER = "X-Dashboard-Key"
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}

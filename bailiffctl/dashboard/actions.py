@@ -11,9 +11,9 @@ from bailiff.times import parse_duration
 from bailiffctl import stored
 from bailiffctl.output import local_time
 from bailiffctl.subjects import find_subject
-from reaper import wording
-from reaper.owners.extend import NotExtendable, extend
-from reaper.owners.restore import NotRestorable, restore
+from reaper.act.restore import NotRestorable, restore
+from reaper.client.keep import NotExtendable, extend
+from reaper.tell import wording
 
 
 class Refused(Exception):

@@ -2,10 +2,10 @@
 
 from bailiff.kube.client import Kube
 from bailiff.times import DAY
-from bailiffctl.accounts.read import NoLedger, read_statement
+from bailiffctl.report.read import NoLedger, read_statement
 from bailiffctl.status.rows import Row
-from reaper.accounts import phrases
-from reaper.accounts.statement import By, Statement
+from reaper.account import phrases
+from reaper.account.statement import By, Statement
 
 PERIODS = (7, 30, 90)  # days
 

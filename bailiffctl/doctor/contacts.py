@@ -10,8 +10,8 @@ from bailiff.kube.resources import NAMESPACES
 from bailiff.policy.people import PERSONAL
 from bailiff.text import counted
 from bailiffctl.doctor import Result, some_of
-from bailiffctl.fleet import Fleet
-from reaper.people.contacts import receivers_for, who_is_told
+from bailiffctl.status.fleet import Fleet
+from reaper.tell.contacts import receivers_for, who_is_told
 
 _NO_RECEIVER = "Add an email or slack-dm receiver to notify, and try it with gpu-bailiff notify-test."
 _NO_CONTACT = f"Set contacts.fallback, or the annotation {names.NOTIFY} on them or on their namespace."

@@ -21,9 +21,9 @@ from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant
 from bailiffctl.doctor import Result, some_of
-from bailiffctl.fleet import Fleet
+from bailiffctl.status.fleet import Fleet
 from certs.issue import expiry
-from reaper.owners.chain import workload_of
+from reaper.model.chains import workload_of
 
 _REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 _WEBHOOK_LOGS = f"See: kubectl logs -n {names.NAMESPACE} deployment/{names.WEBHOOK}"

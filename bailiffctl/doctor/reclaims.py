@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 
 from bailiff.kube.client import Kube
 from bailiff.text import counted
-from bailiffctl.accounts.read import read_findings
 from bailiffctl.doctor import Result, some_of
-from bailiffctl.fleet import Fleet
 from bailiffctl.output import local_time
-from bailiffctl.report import build_report
-from reaper.findings.never_reclaimed import NEVER_RECLAIMED
-from reaper.lifecycle.history import EVERYWHERE
-from reaper.reasons import Reason
+from bailiffctl.report.read import read_findings
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.report import build_report
+from reaper.account.findings.never_reclaimed import NEVER_RECLAIMED
+from reaper.model.reasons import Reason
+from reaper.model.reclaims import EVERYWHERE
 
 _HOLDS: dict[str, str] = {
     Reason.RECLAIM_BUDGET: "Wait for the hour's budget, or raise safety.maxReclaimsPerHour.",

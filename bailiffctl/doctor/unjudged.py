@@ -9,7 +9,7 @@ from bailiff.kube.objects import Pod
 from bailiff.kube.resources import PODS, UNFINISHED
 from bailiff.text import counted
 from bailiffctl.doctor import Result, some_of
-from bailiffctl.fleet import Fleet
+from bailiffctl.status.fleet import Fleet
 
 _REMEDY = "If it counts whole cards, list it in requests.extraResources and in the chart's webhook.extraResources."
 

@@ -9,9 +9,9 @@ from bailiff.kube.objects import Object
 from bailiff.kube.resources import NAMESPACES, Resource
 from bailiff.text import counted
 from bailiffctl.doctor import Result, some_of
-from bailiffctl.fleet import Fleet
-from bailiffctl.report import build_report
-from reaper.reasons import Reason
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.report import build_report
+from reaper.model.reasons import Reason
 from webhook import facts
 from webhook.admission import Submission, admit
 from webhook.objects import WORKLOAD_KINDS, Workload, template_of

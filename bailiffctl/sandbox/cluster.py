@@ -19,7 +19,7 @@ from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.kubelets import Kubelets
 from bailiffctl.sandbox.processes import free_port, own_address, wait_for
 from bailiffctl.sandbox.services import COMMAND, Service
-from reaper.signs.metrics_api import POD_METRICS
+from reaper.observe.signs.metrics_api import POD_METRICS
 
 EXPORTER_NAMESPACE = "gpu-operator"
 _PORTAL_HOST = "127.0.0.1"

@@ -25,7 +25,7 @@ from bailiffctl.sandbox.narration import NAMESPACE, expect, step
 from bailiffctl.sandbox.processes import wait_for
 from bailiffctl.sandbox.story_accounts import SERVING, LoanStory, tell_report
 from bailiffctl.sandbox.story_notebook import NotebookStory
-from reaper import conditions
+from reaper.tell import conditions
 
 _GROUP = ("sky-head", "sky-worker")
 _POLICY = """

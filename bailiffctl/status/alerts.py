@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from bailiff import names
 from bailiff.times import format_instant
-from bailiffctl.fleet import Fleet
 from bailiffctl.status.access import Topic
+from bailiffctl.status.fleet import Fleet
 from bailiffctl.status.rows import Alert, PodRow
-from reaper.lifecycle.history import EVERYWHERE
-from reaper.reasons import Reason
+from reaper.model.reasons import Reason
+from reaper.model.reclaims import EVERYWHERE
 
 _WITHOUT: dict[Topic, str] = {
     "nodes": "The nodes are unknown, so a shared GPU may count as a whole one",
@@ -29,8 +29,8 @@ def describe_unknown(fleet: Fleet) -> dict[str, str]:
 def list_alerts(fleet: Fleet, pods: list[PodRow]) -> Iterator[Alert]:
     """If the policy or the state cannot be read, a pause or a hold is inferred from the pods' verdicts."""
     verdicts = {pod.verdict for pod in pods}
-    if fleet.pulse.silent:
-        since = format_instant(fleet.pulse.seen_at) if fleet.pulse.seen_at else None
+    if fleet.last_sweep.silent:
+        since = format_instant(fleet.last_sweep.seen_at) if fleet.last_sweep.seen_at else None
         remedy = f"Verdicts may be old. See: kubectl logs -n {names.NAMESPACE} deployment/{names.REAPER}"
         yield Alert("ReaperSilent", "The reaper has not been seen", since, remedy)
     if fleet.policy.safety.paused or ("policy" in fleet.unknown and Reason.PAUSED in verdicts):

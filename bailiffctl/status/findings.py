@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from bailiffctl.fleet import Fleet
+from bailiffctl.status.fleet import Fleet
 from bailiffctl.status.pods import Listed
 from bailiffctl.status.rows import FindingRow
-from reaper.owners.chain import workload_of
+from reaper.model.chains import workload_of
 
 
 def list_findings(fleet: Fleet, pods: list[Listed]) -> Iterator[FindingRow]:

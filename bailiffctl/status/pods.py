@@ -8,17 +8,16 @@ from bailiff.gpus.demand import Card, may_hold_gpus, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.kube.objects import Meta, Pod
 from bailiff.times import format_instant
-from bailiffctl import legacy
-from bailiffctl.fleet import DatedCondition, Fleet
+from bailiffctl.status import legacy
+from bailiffctl.status.fleet import DatedCondition, Fleet
 from bailiffctl.status.rows import PodRow
-from reaper import conditions, wording
-from reaper.holders import NO_GPUS, Holder, holder_of
-from reaper.owners.chain import Chain, pod_link, workload_of
-from reaper.owners.methods import RESERVATION_NAMESPACES
-from reaper.people.contacts import owner_of
-from reaper.reasons import Reason, state_of
-from reaper.state import short
-from reaper.summary import SUSPECTED_HANG
+from reaper.model.chains import Chain, owner_of, pod_link, workload_of
+from reaper.model.holders import NO_GPUS, Holder, holder_of
+from reaper.model.identity import short
+from reaper.model.methods import RESERVATION_NAMESPACES
+from reaper.model.reasons import Reason, state_of
+from reaper.store.summary import SUSPECTED_HANG
+from reaper.tell import conditions, wording
 
 LOW_UTILIZATION = 25
 _HANG = "Its GPUs show full utilisation but hardly any work: it may hang. It will not be reclaimed."
@@ -92,7 +91,7 @@ def _written_at(pod: Pod) -> float:
     return written.timestamp() if written else float("inf")
 
 
-def _take_condition(row: PodRow, posted: conditions.Posted, text: str, now: float) -> None:
+def _take_condition(row: PodRow, posted: conditions.IdleCondition, text: str, now: float) -> None:
     if row.verdict == SUSPECTED_HANG and posted.reason == Reason.BUSY:  # a condition calls a hang busy
         return
     row.verdict, row.message, row.state = posted.reason, text, state_of(posted.reason)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bailiff.times import format_instant
-from bailiffctl.fleet import Fleet
+from bailiffctl.status.fleet import Fleet
 from bailiffctl.status.rows import ReclaimRow, WorkloadRow
 
 

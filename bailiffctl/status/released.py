@@ -12,14 +12,15 @@ from bailiff import names
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Unstructured
 from bailiff.times import parse_instant
-from reaper.owners.chain import Link
-from reaper.owners.kinds import Kind
-from reaper.owners.record import Reclaimed, record_on, still_released
+from reaper.model.chains import Link
+from reaper.model.kinds import Kind
+from reaper.model.record import ReclaimRecord, record_on
+from reaper.observe.releases import still_released
 
 
 class Released(NamedTuple):
     link: Link
-    record: Reclaimed
+    record: ReclaimRecord
     at: float
 
 

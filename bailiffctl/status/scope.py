@@ -7,9 +7,10 @@ import aiohttp
 import typer
 
 from bailiff.kube.client import ApiError, Kube
-from bailiffctl.fleet import read_fleet
-from bailiffctl.report import Report, build_report
 from bailiffctl.status.caller import who_am_i
+from bailiffctl.status.fleet import read_fleet
+from bailiffctl.status.report import build_report
+from bailiffctl.status.rows import Report
 
 OneNamespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this one, which takes no other rights.")

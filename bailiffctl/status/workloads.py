@@ -8,16 +8,16 @@ import msgspec
 from bailiff.gpus.nodes import GpuNode
 from bailiff.kube.objects import Meta, dig
 from bailiff.times import format_instant
-from bailiffctl.fleet import Fleet
+from bailiffctl.status.fleet import Fleet
 from bailiffctl.status.pods import Listed, owner_named
 from bailiffctl.status.released import Released
 from bailiffctl.status.rows import PodRow, WorkloadRow
-from reaper import wording
-from reaper.owners.chain import workload_of
-from reaper.owners.methods import Method
-from reaper.reasons import Reason
-from reaper.summary import SUSPECTED_HANG
-from reaper.workloads import Workload, group
+from reaper.model.chains import workload_of
+from reaper.model.methods import Method
+from reaper.model.reasons import Reason
+from reaper.model.workloads import Workload, group
+from reaper.store.summary import SUSPECTED_HANG
+from reaper.tell import wording
 
 # A workload is only as idle as its least idle pod.
 _LEAST_IDLE_FIRST = ("busy", "starting", "unknown", "unjudged", "warned", "idle", "waiting")

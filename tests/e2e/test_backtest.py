@@ -12,7 +12,7 @@ from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.processes import own_address, wait_for
 from bailiffctl.sandbox.prometheus import Prometheus
 from bailiffctl.sandbox.scenarios import dcgm_rows
-from reaper.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.prometheus import PrometheusClient
 from tests.support import ROOT, cli, history
 from tests.support.browser import browse
 

@@ -14,8 +14,8 @@ from bailiffctl.backtest.history import backtest
 from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.scenarios import dcgm_rows
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.prometheus import PrometheusClient
 from tests.support import history
 from tests.support.each_server import EACH_SERVER
 from tests.support.query_proxy import proxied

@@ -10,9 +10,9 @@ import pytest
 
 from bailiff import names
 from bailiff.times import parse_instant
-from bailiffctl.legacy import POD_DEVICES
 from bailiffctl.sandbox.processes import clean_environment, free_port, wait_for
 from bailiffctl.sandbox.services import COMMAND
+from bailiffctl.status.legacy import POD_DEVICES
 from tests.support import cli, custom_kinds
 from tests.support.world import owned_by
 

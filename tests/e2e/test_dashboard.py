@@ -13,12 +13,12 @@ from bailiff import names
 from bailiff.kube.lease import NOTED_AT
 from bailiff.times import format_instant, parse_instant
 from bailiffctl.dashboard import KEY_HEADER, Dashboard
-from bailiffctl.fleet import read_fleet
-from bailiffctl.report import build_report
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import Process, wait_for
 from bailiffctl.sandbox.services import COMMAND
 from bailiffctl.session import with_cluster
+from bailiffctl.status.fleet import read_fleet
+from bailiffctl.status.report import build_report
 from tests.support import ROOT
 from tests.support.browser import browse
 from tests.support.world import LEASE, STATE, World

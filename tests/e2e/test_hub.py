@@ -8,8 +8,8 @@ from aiohttp import web
 from bailiff import names
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
-from reaper.hubs.servers import SERVER_NAME, USER
-from reaper.returns.requests import RestoreRequest
+from reaper.model.servers import SERVER_NAME, USER
+from reaper.store.requests import RestoreRequest
 from tests.support.hub import SERVER_PORT, Hub
 from tests.support.servers import http_server
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from bailiff import names
 from bailiff.kube.client import STRATEGIC, ApiError
 from bailiff.kube.resources import MUTATING_WEBHOOKS, PODS, VALIDATING_WEBHOOKS
-from bailiffctl.offline.documents import read_policy_file
+from bailiffctl.check.documents import read_policy_file
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import Api
 from bailiffctl.sandbox.processes import own_address, wait_for

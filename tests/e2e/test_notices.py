@@ -12,7 +12,7 @@ from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.inbox import Inbox
 from bailiffctl.sandbox.processes import wait_for
-from reaper.people import links
+from reaper.tell import links
 from tests.support import custom_kinds
 from tests.support.servers import http_server
 from tests.support.world import STATE

@@ -6,11 +6,11 @@ import pytest
 
 from bailiff.kube.client import ApiError, Kube
 from bailiffctl.doctor.installation import check_claims
-from bailiffctl.fleet import read_fleet
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.cluster import Sandbox
 from bailiffctl.sandbox.controlplane import ControlPlane
 from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.status.fleet import read_fleet
 from tests.support.world import World
 
 

@@ -12,9 +12,9 @@ from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.processes import wait_for
 from bailiffctl.stored import read_policy
 from bailiffctl.subjects import find_subject
-from reaper.owners.extend import NotExtendable, extend
-from reaper.owners.kinds import ABORT, KINDS, pointer_path
-from reaper.owners.restore import restore
+from reaper.act.restore import restore
+from reaper.client.keep import NotExtendable, extend
+from reaper.model.kinds import ABORT, KINDS, pointer_path
 from tests.support import ROOT, custom_kinds
 from tests.support.custom_kinds import custom
 from tests.support.world import owned_by

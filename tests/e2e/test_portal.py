@@ -14,8 +14,8 @@ from bailiff.times import DAY, HOUR, format_instant, parse_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import Api, path_of
 from bailiffctl.sandbox.processes import wait_for
-from reaper.people import links
-from reaper.returns.requests import requests_in
+from reaper.store.requests import requests_in
+from reaper.tell import links
 from tests.support import ROOT, custom_kinds
 from tests.support.portal import PATIENT, REQUESTS, Link, portal_for, portal_process
 

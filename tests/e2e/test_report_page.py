@@ -7,10 +7,10 @@ from datetime import date
 import pytest
 from msgspec.structs import replace
 
-from bailiffctl.accounts.page import as_page
+from bailiffctl.report.page import as_page
 from bailiffctl.sandbox.processes import wait_for
-from reaper.accounts.statement import By
-from reaper.reasons import Reason
+from reaper.account.statement import By
+from reaper.model.reasons import Reason
 from tests.support import ROOT
 from tests.support.browser import browse
 from tests.support.office import HOUR, Office, Watched

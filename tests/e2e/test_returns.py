@@ -7,7 +7,7 @@ from bailiff import names
 from bailiff.times import format_instant, parse_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
-from reaper.returns.requests import RestoreRequest
+from reaper.store.requests import RestoreRequest
 
 REPLICAS = ("spec", "replicas")
 RECORD = ("metadata", "annotations", names.RECLAIMED)

@@ -11,10 +11,10 @@ from bailiff.policy.parse import parse_policy
 from bailiffctl.sandbox import servers
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.scenarios import dcgm_rows
-from reaper.signs.cadvisor import Cadvisor
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.prometheus import PrometheusSource
-from reaper.telemetry.readings import Signal
+from reaper.model.readings import Signal
+from reaper.observe.signs.cadvisor import Cadvisor
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.prometheus import PrometheusSource
 from tests.support import history
 from tests.support.each_server import EACH_SERVER
 from tests.support.query_proxy import proxied

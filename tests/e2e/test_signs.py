@@ -7,7 +7,7 @@ from bailiff import names
 from bailiff.times import format_instant, parse_instant
 from bailiffctl.sandbox.cpu import CPU
 from bailiffctl.sandbox.processes import wait_for
-from reaper.signs.kubeflow import LAST_ACTIVITY, LAST_CHECK
+from reaper.observe.signs.kubeflow import LAST_ACTIVITY, LAST_CHECK
 from tests.support import custom_kinds
 from tests.support.custom_kinds import custom
 

@@ -12,8 +12,7 @@ from bailiff.kube.client import STRATEGIC, ApiError
 from bailiff.kube.objects import Pod, dig
 from bailiff.kube.resources import EVENTS, PODS
 from bailiffctl.sandbox import manifests
-from reaper import conditions
-from reaper.people import links
+from reaper.tell import conditions, links
 from tests.node.cluster import PATIENCE, PROMETHEUS
 from tests.node.disks import BUSYBOX, PRODUCT
 from tests.support import ROOT

@@ -17,21 +17,22 @@ from bailiff.kube.resources import CONFIGMAPS
 from bailiff.policy.parse import parse_policy
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.accounts.bookkeeper import Bookkeeper, Sweep
-from reaper.accounts.statement import By, draw_up
-from reaper.accounts.store import StoredLedger
-from reaper.evidence.attribution import NodeEvidence
-from reaper.evidence.clock import Clock
-from reaper.evidence.devices import Device
-from reaper.evidence.ledger import Ledger
-from reaper.findings.finding import posted_in
-from reaper.holders import holder_of
-from reaper.lifecycle.state import Verdict
-from reaper.owners.chain import pod_link
-from reaper.reasons import Reason
-from reaper.state import Reclaim, StateStore
-from reaper.telemetry.readings import Reading
-from reaper.workloads import group
+from reaper.account.findings.finding import findings_in
+from reaper.account.stage import AccountStage, Sweep
+from reaper.account.statement import By, draw_up
+from reaper.account.store import StoredLedger
+from reaper.decide.state import Verdict
+from reaper.judge.attribution import NodeEvidence
+from reaper.judge.clock import Clock
+from reaper.judge.devices import Device
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import pod_link
+from reaper.model.holders import holder_of
+from reaper.model.readings import Reading
+from reaper.model.reasons import Reason
+from reaper.model.reclaims import Reclaim
+from reaper.model.workloads import group
+from reaper.store.state import StateStore
 
 MONDAY = 1_799_020_800.0  # 2027-01-04, 00:00 UTC
 HOUR, DAY = 3600, 86400
@@ -78,7 +79,7 @@ def ledger_path(suffix):
 
 class Office:
     def __init__(self, policy="{}", now=MONDAY):
-        self.now, self.kube, self.evidence, self.store = now, Drawer(), Ledger(), StateStore(None)
+        self.now, self.kube, self.evidence, self.store = now, Drawer(), Evidence(), StateStore(None)
         self.workloads, self.verdicts, self.told, self._reclaims = {}, {}, [], []
         self.inventory = SimpleNamespace(nodes={}, namespaces=SimpleNamespace(items={}), policy=SimpleNamespace())
         self._loop, self._bugs = asyncio.new_event_loop(), []
@@ -86,7 +87,7 @@ class Office:
 
     def __enter__(self):
         # The stage only logs a bug, so that no sweep fails with it.
-        self._log = mock.patch("reaper.accounts.bookkeeper.log", **{"exception.side_effect": self._note_bug})
+        self._log = mock.patch("reaper.account.stage.log", **{"exception.side_effect": self._note_bug})
         self._log.start()
         return self.new_leader()
 
@@ -103,7 +104,7 @@ class Office:
         self.policy = self.inventory.policy.current = parse_policy(text)
 
     def new_leader(self):
-        self.keeper = Bookkeeper(self.kube, self.inventory, self.evidence, self.store, self)
+        self.keeper = AccountStage(self.kube, self.inventory, self.evidence, self.store, self)
         self._loop.run_until_complete(self.keeper.take_over("leader", self.now))
         return self
 
@@ -192,7 +193,7 @@ class Office:
         return self.close().statement().total
 
     def findings(self):
-        return posted_in(self.kube.documents.get(ledger_path("findings"), {}).get("binaryData")).findings
+        return findings_in(self.kube.documents.get(ledger_path("findings"), {}).get("binaryData")).findings
 
 
 class Watched:
@@ -200,7 +201,7 @@ class Watched:
 
     def __init__(self, office, timeline):
         self.office, self.timeline = office, timeline
-        office.now, office.evidence, office.policy = timeline.now, timeline.ledger, timeline.policy
+        office.now, office.evidence, office.policy = timeline.now, timeline.evidence, timeline.policy
         office.node(timeline.node)
         office.new_leader()
 

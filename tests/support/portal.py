@@ -14,9 +14,11 @@ from bailiff.kube.client import STRATEGIC
 from bailiff.times import format_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
-from reaper.people import links
-from reaper.state import STATE_KEY, SUMMARY_KEY, Reclaim, State, short
-from reaper.summary import Summary
+from reaper.model.identity import short
+from reaper.model.reclaims import Reclaim, State
+from reaper.store.state import STATE_KEY, SUMMARY_KEY
+from reaper.store.summary import Summary
+from reaper.tell import links
 
 KEY = "a key for the tests alone"
 REQUESTS = manifests.plain("ConfigMap", names.REQUESTS_CONFIGMAP, names.NAMESPACE)

@@ -11,23 +11,22 @@ from bailiff.gpus.nodes import describe
 from bailiff.kube.client import ApiError, Page
 from bailiff.kube.objects import Node, Pod
 from bailiff.policy.parse import parse_policy
-from bailiff.times import format_instant
+from bailiff.times import format_instant, times_in
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper import wording
-from reaper.evidence.clock import Clock
-from reaper.evidence.ledger import Ledger
-from reaper.gate import Gate
-from reaper.inventory import Inventory
-from reaper.lifecycle.events import Swept
-from reaper.notices import Notifier
-from reaper.owners.chain import pod_link
-from reaper.queue import ReclaimQueue
-from reaper.reasons import Reason
-from reaper.reporter import Reporter
-from reaper.signs.life import Life
-from reaper.state import StateStore
-from reaper.workloads import group
+from reaper.act.gate import Gate
+from reaper.act.queue import ReclaimQueue
+from reaper.decide.events import Swept
+from reaper.judge.clock import Clock
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import pod_link
+from reaper.model.reasons import Reason
+from reaper.model.signs import Life
+from reaper.model.workloads import group
+from reaper.observe.inventory import Inventory
+from reaper.store.state import StateStore
+from reaper.tell.notifier import Notifier
+from reaper.tell.reporter import Reporter
 from tests.support.timeline import START
 
 
@@ -76,10 +75,10 @@ class Rig:
         self.new_leader()
 
     def new_leader(self):
-        self.ledger = Ledger()
+        self.evidence = Evidence()
         self.notifier = Notifier(None, lambda: self.credentials, leads=lambda: self.leads)
-        self.reporter = Reporter(self.kube, self.notifier, self.ledger)
-        self.gate = Gate(self.kube, self.inventory, self, self.ledger, self.store, self.reporter, lambda: self.leads)
+        self.reporter = Reporter(self.kube, self.notifier, self.evidence)
+        self.gate = Gate(self.kube, self.inventory, self, self.evidence, self.store, self.reporter, lambda: self.leads)
         self.queue = ReclaimQueue(self.gate, self.inventory)
 
     def set_policy(self, text):
@@ -91,7 +90,7 @@ class Rig:
         pod["metadata"] |= {"uid": name, "resourceVersion": "1"}
         running = {"name": "main", "state": {"running": {"startedAt": format_instant(START - 3600)}}}
         self.kube.documents[path_of(name)] = pod | {"status": {"phase": "Running", "containerStatuses": [running]}}
-        self.ledger.clocks[name] = Clock(Reason.IDLE, idle_since=self.now, through=self.now)
+        self.evidence.clocks[name] = Clock(Reason.IDLE, idle_since=self.now, through=self.now)
         return self
 
     def add_waiting(self, name):
@@ -99,7 +98,7 @@ class Rig:
         self.inventory.pods.items["ml", name] = msgspec.convert(manifests.pod("ml", name) | {"status": status}, Pod)
 
     def works(self, name):
-        self.ledger.clocks[name] = Clock(Reason.BUSY, busy_at=self.now)
+        self.evidence.clocks[name] = Clock(Reason.BUSY, busy_at=self.now)
 
     def workloads(self):
         pods = [msgspec.convert(d, Pod) for d in self.kube.documents.values() if d.get("kind") == "Pod"]
@@ -111,11 +110,11 @@ class Rig:
         return self.now
 
     def judge(self, workload, at):
-        found = Swept(self.ledger.clocks, self.policy.telemetry, self.life, promised=self.reporter.promised(workload))
+        found = Swept(self.evidence.clocks, self.policy.telemetry, self.life, promised=self.reporter.promised(workload))
         return self.reporter.lifecycles.apply(workload, found, at)
 
     async def _sweep(self):
-        for clock in self.ledger.clocks.values():
+        for clock in self.evidence.clocks.values():
             clock.through, clock.broken = self.now, False
         workloads, before = self.workloads(), len(self.kube.writes)
         self.verdicts = {workload.uid: self.judge(workload, self.now) for workload in workloads}
@@ -132,7 +131,7 @@ class Rig:
         async def sweeps():
             for _ in range(round(2 * minutes)):
                 self.now += 30
-                with wording.times_in(self.policy.time_zone):
+                with times_in(self.policy.time_zone):
                     await self._sweep()
                 if self.policy.notify:
                     await self.notifier.dispatcher.flush(60)

@@ -10,16 +10,16 @@ from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import Tenant, render
 from bailiffctl.sandbox.kubelets import running_status
 from bailiffctl.sandbox.scenarios import dcgm_page
-from reaper.evidence.ledger import Ledger
-from reaper.holders import holder_of
-from reaper.lifecycle.events import Swept
-from reaper.lifecycle.register import Lifecycles, StandingNotices
-from reaper.lifecycle.state import Step
-from reaper.owners.chain import pod_link
-from reaper.signs.life import Life
-from reaper.telemetry.exposition import PageParser
-from reaper.telemetry.readings import Snapshot
-from reaper.workloads import group
+from reaper.decide.events import Swept
+from reaper.decide.lifecycles import Lifecycles, StandingWarnings
+from reaper.decide.state import Step
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import pod_link
+from reaper.model.holders import holder_of
+from reaper.model.readings import Snapshot
+from reaper.model.signs import Life
+from reaper.model.workloads import group
+from reaper.observe.telemetry.exposition import PageParser
 
 START = 1_900_000_000.0
 HOUR = 3600
@@ -28,9 +28,9 @@ HOUR = 3600
 class Timeline:
     def __init__(self, node, policy="idle: {mode: enforce}"):
         self.node, self.policy, self.now = node, parse_policy(policy), START
-        self.ledger, self.pods, self.tenants = Ledger(), {}, {}
+        self.evidence, self.pods, self.tenants = Evidence(), {}, {}
         self.states, self.warned, self.reclaimed = Lifecycles(), {}, {}  # the last two by pod
-        self.notices = StandingNotices(self.states)
+        self.warnings = StandingWarnings(self.states)
         self.life, self.hold = lambda: Life(), None
         self.page = lambda: dcgm_page(node, self.now)
         self._parsers = [PageParser(node.name, per_container=flag) for flag in (False, True)]
@@ -89,14 +89,14 @@ class Timeline:
             snapshot.faults[self.node.name] = str(error)
         if self.node.monitor:
             snapshot.readings += self._parsers[1].parse(render(self.node.monitor_rows(self.now)), self.now)
-        self.ledger.record(snapshot, [self.node.name], self.policy, self.now)
+        self.evidence.record(snapshot, [self.node.name], self.policy, self.now)
         for workload in self.workloads():
             for member in workload.members:
                 idle = member.idle
-                self.ledger.advance(member.holder, idle.startup_grace, self.policy, self.now, idle.thresholds)
+                self.evidence.advance(member.holder, idle.startup_grace, self.policy, self.now, idle.thresholds)
             names = [member.holder.uid for member in workload.members]
             if names[0] not in self.reclaimed:
-                step = self.decide(workload, Swept(self.ledger.clocks, self.policy.telemetry, self.life(), self.hold))
+                step = self.decide(workload, Swept(self.evidence.clocks, self.policy.telemetry, self.life(), self.hold))
                 for moments in {Step.WARN: [self.warned], Step.RECLAIM: [self.reclaimed]}.get(step, []):
                     moments |= dict.fromkeys(names, self.now)
 
@@ -104,4 +104,4 @@ class Timeline:
         return self.states.rehearse(workload, found, self.now).step
 
     def outcome(self, name):
-        return "reclaimed" if name in self.reclaimed else self.ledger.clocks[name].reason
+        return "reclaimed" if name in self.reclaimed else self.evidence.clocks[name].reason

@@ -15,8 +15,8 @@ from bailiffctl.sandbox.cpu import CADVISOR_PORT
 from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS
 from bailiffctl.sandbox.gpus import ACTIVITY, SimulatedNode
 from bailiffctl.sandbox.processes import wait_for
-from reaper import conditions
-from reaper.signs.metrics_api import POD_METRICS
+from reaper.observe.signs.metrics_api import POD_METRICS
+from reaper.tell import conditions
 from tests.support import cli
 
 STATE = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)

@@ -9,14 +9,13 @@ from pytest import approx
 
 from bailiff import names
 from bailiff.kube.client import ApiError
-from bailiffctl.accounts.page import as_page
-from bailiffctl.accounts.tables import as_csv, print_statement
-from reaper.accounts import archive, counters, sheet
-from reaper.accounts.prices import price_of
-from reaper.accounts.sheet import Figure, Payer, Sheet
-from reaper.accounts.statement import Amounts, By
-from reaper.owners.record import Reclaimed
-from reaper.reasons import Reason
+from bailiffctl.report.page import as_page
+from bailiffctl.report.tables import as_csv, print_statement
+from reaper.account import archive, counters, sheet
+from reaper.account.sheet import Figure, Payer, Sheet
+from reaper.account.statement import Amounts, By, price_of
+from reaper.model.reasons import Reason
+from reaper.model.record import ReclaimRecord
 from tests.support import ROOT
 from tests.support.office import DAY, HOUR, MONDAY, Office, ledger_path
 
@@ -171,7 +170,7 @@ def test_counters_keep_their_sums_within_bounded_labels():
 
 
 def released(office):
-    record = Reclaimed(1, "", "", ("spec", "replicas"), 0, 1).encode()
+    record = ReclaimRecord(1, "", "", ("spec", "replicas"), 0, 1).encode()
     document = {
         "metadata": {"uid": "lab", "namespace": "ml", "annotations": {names.RECLAIMED: record}},
         "spec": {"replicas": 0},

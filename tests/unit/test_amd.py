@@ -4,7 +4,7 @@ import pytest
 
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
 from bailiffctl.sandbox.scenarios import dcgm_page, dcgm_rows
-from reaper.telemetry.exposition import PageParser
+from reaper.observe.telemetry.exposition import PageParser
 from tests.support.faults import AMD, AMD_FAULTS, AMD_HALF, GPU, ON_AMD_HALVES
 from tests.support.timeline import HOUR, Timeline
 

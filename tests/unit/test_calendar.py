@@ -11,7 +11,7 @@ from bailiff.yamlfile import FileError
 from bailiffctl.backtest.replay import Replay
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.scenarios import dcgm_page
-from reaper.telemetry.exposition import PageParser
+from reaper.observe.telemetry.exposition import PageParser
 from tests.support.timeline import HOUR, Timeline
 
 POLICY = """

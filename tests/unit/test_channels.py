@@ -14,11 +14,11 @@ from aiosmtpd.smtp import AuthResult
 from bailiff.policy.model import Receiver
 from bailiffctl.sandbox.inbox import Inbox
 from bailiffctl.sandbox.processes import free_port
-from reaper.people.channels import NotAccepted, Parcel
-from reaper.people.channels.http import retry_after
-from reaper.people.courier import hand_over
-from reaper.people.facts import Facts
-from reaper.people.messages import Message
+from reaper.model.facts import Facts
+from reaper.tell.channels import Delivery, NotAccepted
+from reaper.tell.channels.http import retry_after
+from reaper.tell.delivery import hand_over
+from reaper.tell.messages import Message
 from tests.support.servers import tls_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(login_data|Requiring AUTH)")
@@ -36,10 +36,10 @@ LOGIN = {
 async def attempt(receiver, subject="Idle", **credentials):
     """Returns the refusal, if any."""
     message = Message(subject, f"{MARKUP}\n{LINK}")
-    parcel = Parcel(receiver, credentials, "ann@example.com", "warning", Facts("text"), message, "id", LINK)
+    delivery = Delivery(receiver, credentials, "ann@example.com", "warning", Facts("text"), message, "id", LINK)
     async with aiohttp.ClientSession() as session:
         try:
-            return await hand_over(session, parcel)
+            return await hand_over(session, delivery)
         except NotAccepted as refusal:
             return refusal
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from bailiff.policy.parse import parse_policy
 from bailiff.yamlfile import FileError
-from bailiffctl.offline.documents import objects_in, without_schemas
-from bailiffctl.offline.files import files_in
-from bailiffctl.offline.verdicts import Checker
+from bailiffctl.check.documents import objects_in, without_schemas
+from bailiffctl.check.files import files_in
+from bailiffctl.check.verdicts import Checker
 from tests.support import ROOT, cli
 from tests.support.requests import CASES
 from webhook.facts import Cluster

@@ -4,10 +4,10 @@ from bailiff.kube.objects import Meta, Object, Unstructured
 from bailiff.policy.model import Contacts
 from bailiff.policy.parse import parse_policy
 from bailiff.yamlfile import FileError
-from reaper.hubs.servers import USER as HUB_USER
-from reaper.owners.chain import Link, pod_link
-from reaper.owners.kinds import known_kinds
-from reaper.people.contacts import in_words, who_is_told, who_is_told_of_all
+from reaper.model.chains import Link, pod_link
+from reaper.model.kinds import known_kinds
+from reaper.model.servers import USER as HUB_USER
+from reaper.tell.contacts import in_words, who_is_told, who_is_told_of_all
 
 NOTIFY, OWNER = "gpu-bailiff/notify", "gpu-bailiff/owner"
 CONTACTS = Contacts(("example.com", "Lab.example.org"), ("admin@example.com",))

@@ -8,12 +8,12 @@ from bailiff.kube.objects import Node, Pod
 from bailiff.policy.model import Policy
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.contention import Floor, needed, needed_on
-from reaper.holders import holder_of, slim_pod
-from reaper.lifecycle.history import Loan, Reclaim
-from reaper.owners.chain import pod_link
-from reaper.returns.loans import calm_needed, with_room
-from reaper.workloads import group
+from reaper.decide.loans import calm_needed, with_room
+from reaper.decide.placement import Placement, needed, needed_on
+from reaper.model.chains import pod_link
+from reaper.model.holders import holder_of, slim_pod
+from reaper.model.reclaims import Loan, Reclaim
+from reaper.model.workloads import group
 
 POLICY = Policy()
 TAINT = {"key": "team", "value": "a", "effect": "NoSchedule"}
@@ -67,7 +67,7 @@ def test_cpu_and_memory_count(others, expected):
     workloads = group([(holder_of(p, gpus, POLICY.requests, {}), (pod_link(p.metadata),)) for p in held], POLICY, {})
     cores = {"old": 11, "big": 10, "another": others + 1}
     compute = {"n": {uid: Counter(cpu=1000 * count) for uid, count in cores.items()}}
-    floor = Floor(workloads, (), {"n": (node, gpus)}, POLICY.requests, compute)
+    floor = Placement(workloads, (), {"n": (node, gpus)}, POLICY.requests, compute)
     manifest = manifests.pod("ml", "w", overhead={"cpu": "500m"})
     manifest["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "3500m", "memory": "1Gi"}
     assert needed_on(floor, [slim_pod(msgspec.convert(manifest, Pod))], workloads) == expected
@@ -79,7 +79,7 @@ def test_a_loan_comes_back_whole_and_only_where_nobody_waits():
     loans = [Loan(0, "", "", "ml", f"x{count}", "u", 1, ((count, pod("p", 1)),)) for count in (4, 2, 2, 1)]
 
     def back(*waiting):
-        return [loan.name for loan in with_room(loans, waiting, Floor((), (), nodes, POLICY.requests))]
+        return [loan.name for loan in with_room(loans, waiting, Placement((), (), nodes, POLICY.requests))]
 
     assert back() == back(pod("w", 8)) == back(pod("w", 1, nodeSelector={"zone": "b"})) == ["x2", "x1"]
     assert back(pod("w", 3)) == []

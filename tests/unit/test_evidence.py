@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
 from bailiffctl.sandbox.scenarios import SCENARIOS, dcgm_page, dcgm_rows
-from reaper.evidence.ledger import Ledger
+from reaper.judge.evidence import Evidence
 from tests.support.faults import FAULTS
 from tests.support.timeline import HOUR, START, Timeline
 
@@ -59,9 +59,9 @@ def test_one_reading_of_any_one_signal_withdraws_the_warning(metric, quiet, work
     line.page = lambda: render(
         [Row(r.labels, r.values | {f"DCGM_FI_{metric}": value}) for r in dcgm_rows(line.node, line.now)]
     )
-    assert "p" in line.run(70 * 60).notices
+    assert "p" in line.run(70 * 60).warnings
     value = working
-    assert (line.run(30).outcome("p"), line.notices) == ("Busy", {})
+    assert (line.run(30).outcome("p"), line.warnings) == ("Busy", {})
 
 
 def test_thresholds_are_the_policys():
@@ -126,7 +126,7 @@ def test_a_dip_in_working_power_does_not_make_stuck_activity_fields_believed():
 def test_work_between_two_sweeps_withdraws_a_warning_however_short_the_timeout():
     line = Timeline(SimulatedNode("n"), "idle: {mode: enforce, timeout: 4m, startupGrace: 0s}").add("p").run(180)
     warned = line.warned["p"]
-    line.ledger.restart(["p"])  # as when one query returns a busy sample and then an idle one
+    line.evidence.restart(["p"])  # as when one query returns a busy sample and then an idle one
     line.run(600)
     assert line.reclaimed["p"] - 120 >= line.warned["p"] > warned
 
@@ -158,7 +158,7 @@ def test_a_pod_whose_label_is_gone_is_unknown_beside_a_device_that_is_distrusted
 
 
 def test_a_hang_is_flagged_and_real_work_is_not():
-    assert [timeline(activity).run(HOUR).ledger.clocks["p"].hung for activity in ("hung", "busy")] == [True, False]
+    assert [timeline(activity).run(HOUR).evidence.clocks["p"].hung for activity in ("hung", "busy")] == [True, False]
 
 
 def test_no_clock_runs_during_an_init_container_and_one_that_never_starts_is_reported():
@@ -201,7 +201,7 @@ def test_no_sequence_of_faults_reclaims_recent_work_or_cuts_the_notice_short(pha
         if upset == "container restart":
             line.restart("p")
         elif upset == "reaper restart":
-            line.ledger = Ledger()
+            line.evidence = Evidence()
         line.now += 100 * (upset == "pause")
         for sweep in range(sweeps):
             line.run(30)
@@ -215,5 +215,5 @@ def test_no_sequence_of_faults_reclaims_recent_work_or_cuts_the_notice_short(pha
                 assert at - line.warned["p"] >= 180
                 return
     # The other half of the promise: once the faults are over, what is idle does get reclaimed.
-    line.tenants["p"].activity, line.node.scenario, line.ledger = "idle", "", Ledger()
+    line.tenants["p"].activity, line.node.scenario, line.evidence = "idle", "", Evidence()
     assert line.run(15 * 60).outcome("p") == "reclaimed"

@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bailiffctl.sandbox.gpus import SimulatedNode, Tenant
 from bailiffctl.sandbox.scenarios import dcgm_page
-from reaper.telemetry.exposition import MAX_SERIES, PageParser
-from reaper.telemetry.series import METRICS
+from reaper.observe.telemetry.exposition import MAX_SERIES, PageParser
+from reaper.observe.telemetry.series import METRICS
 
 NODE = SimulatedNode("n", cards=2)
 NODE.assign(Tenant("u", "ml", "train", "main", "busy"), 1)

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.signs.life import Life, Sign
+from reaper.model.signs import Life, Sign
 from tests.support.office import HOUR, Office, Watched
 from tests.support.timeline import Timeline
 

@@ -8,11 +8,12 @@ import pytest
 from bailiff import names
 from bailiff.kube.objects import Pod, Unstructured
 from bailiff.times import format_instant
-from reaper.followup import FollowUp
-from reaper.owners.chain import Link
-from reaper.owners.kinds import known_kinds
-from reaper.state import Reclaim, StateStore
-from reaper.workloads import Workload
+from reaper.act.follow_up import FollowUp
+from reaper.model.chains import Link
+from reaper.model.kinds import known_kinds
+from reaper.model.reclaims import Reclaim
+from reaper.model.workloads import Workload
+from reaper.store.state import StateStore
 from tests.support.rig import Notes
 
 RECORD = {"version": 1, "at": "", "why": "", "field": ["spec", "replicas"], "value": 0, "before": 1}

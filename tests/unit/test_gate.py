@@ -3,9 +3,8 @@ import asyncio
 import pytest
 
 from bailiff.kube.client import ApiError
-from reaper.lifecycle.events import Held, Reclaimed, Stale
-from reaper.plan import Notice, decide
-from reaper.signs.life import Life, Sign
+from reaper.decide.events import Held, Reclaimed, Stale
+from reaper.model.signs import Life, Sign
 from tests.support.rig import Rig, path_of
 
 GROUP = {"skypilot-cluster-name": "a"}
@@ -17,7 +16,7 @@ def due(monkeypatch):
     rig = Rig(monkeypatch, "{idle: {mode: enforce}, exempt: {labels: {keep: '*'}}}")
     rig.add("a", labels=GROUP).add("b", labels=GROUP).add("head", {}, labels=GROUP).add("other", {}).run(60)
     rig.now += 30
-    for clock in rig.ledger.clocks.values():
+    for clock in rig.evidence.clocks.values():
         clock.through = rig.now
     (rig.proposed,) = rig.workloads()
     rig.outcome = lambda: asyncio.run(rig.gate.reclaim(rig.proposed, rig.policy, rig.judge))
@@ -91,22 +90,11 @@ def test_a_write_with_no_clear_answer_still_spends_the_budget(due, status, outco
     assert (due.outcome(), due.store.state.reclaims[0].outcome) == (Stale(), outcome)
 
 
-def test_a_program_that_drives_the_gate_itself_still_can(due):
-    reporter, uid = due.reporter, due.proposed.uid
-    reporter.notices[uid] = Notice("evict", reporter.notices.pop(uid).deadline)
-
-    def judge(workload, at):
-        return decide(workload, due.ledger.clocks, reporter.notices.get(uid), None, 0, due.policy.telemetry, at)
-
-    assert asyncio.run(due.gate.attempt(due.proposed, due.policy, judge)) == ("Reclaimed", "")
-    assert (reporter.notices, due.events("a")[-1][0]) == ({}, "GPUReclaimed")
-
-
 def test_a_namespace_that_takes_too_long_to_read_is_refused(due, monkeypatch):
     async def endless(*_):
         yield await asyncio.Future()
 
-    monkeypatch.setattr("reaper.owners.companions.MAX_READ_SECONDS", 0)
+    monkeypatch.setattr("reaper.observe.companions.MAX_READ_SECONDS", 0)
     due.kube.pages = endless
     obstacle = ("Refused", "the pods in namespace ml and their owners take more than 0 s to read")
     assert (due.outcome(), due.evicted()) == (Held(obstacle), [])

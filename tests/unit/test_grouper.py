@@ -7,10 +7,10 @@ from bailiff.kube.objects import Meta, Node, Object, Pod, Unstructured
 from bailiff.policy.parse import parse_policy
 from bailiff.times import HOUR, parse_instant
 from bailiffctl.sandbox import manifests
-from reaper.holders import NO_GPUS, holder_of
-from reaper.owners.chain import Link, pod_link
-from reaper.owners.kinds import JOB
-from reaper.workloads import Grouper, group
+from reaper.model.chains import Link, pod_link
+from reaper.model.holders import NO_GPUS, holder_of
+from reaper.model.kinds import JOB
+from reaper.model.workloads import Grouper, group
 
 POLICY = parse_policy("""
 profiles:

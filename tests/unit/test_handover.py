@@ -1,6 +1,6 @@
 from bailiff.times import format_instant
-from reaper.handover import take_over
-from reaper.signs.life import Life, Sign
+from reaper.model.signs import Life, Sign
+from reaper.tell.handover import take_over
 from tests.support.rig import Rig, path_of
 
 GROUP = {"skypilot-cluster-name": "a"}
@@ -10,7 +10,7 @@ def fail_over(rig, seconds=60):
     last_sweep = format_instant(rig.now)
     rig.now += seconds
     rig.new_leader()
-    take_over(rig.workloads(), last_sweep, rig.ledger, rig.reporter, rig.policy.telemetry, rig.now)
+    take_over(rig.workloads(), last_sweep, rig.evidence, rig.reporter, rig.policy.telemetry, rig.now)
     return rig
 
 
@@ -25,7 +25,7 @@ def test_a_warning_and_its_clock_carry_over(monkeypatch):
 
 
 def test_no_idle_time_carries_over_an_absence_longer_than_max_gap(monkeypatch):
-    assert fail_over(Rig(monkeypatch).add("p").run(50), 200).ledger.clocks == {}
+    assert fail_over(Rig(monkeypatch).add("p").run(50), 200).evidence.clocks == {}
 
 
 def test_the_work_of_a_past_member_is_remembered(monkeypatch):

@@ -6,9 +6,9 @@ import pytest
 
 from bailiffctl.sandbox.gpus import Row, SimulatedNode, render
 from bailiffctl.sandbox.scenarios import dcgm_page, dcgm_rows
-from reaper.evidence.clock import Clock
-from reaper.evidence.ledger import Ledger
-from reaper.reasons import Reason
+from reaper.judge.clock import Clock
+from reaper.judge.evidence import Evidence
+from reaper.model.reasons import Reason
 from tests.support.faults import CASES, GPU, HAMI, HAMI_MONITORED, MIG, NPU, ON_MIG, POLICY, SLICED
 from tests.support.timeline import HOUR, START, Timeline
 
@@ -31,9 +31,9 @@ def timeline(node, limits, policy=None, **activities):
 
 def restart_reaper(line):
     """Only the distrust in the pods' conditions is left."""
-    old, line.ledger = line.ledger, Ledger()
+    old, line.evidence = line.evidence, Evidence()
     for uid, clock in old.clocks.items():
-        line.ledger.clocks[uid] = Clock(Reason.NO_TELEMETRY, "", line.now, distrust=clock.distrust)
+        line.evidence.clocks[uid] = Clock(Reason.NO_TELEMETRY, "", line.now, distrust=clock.distrust)
 
 
 def overwrite(line, values):

@@ -6,8 +6,8 @@ from bailiff.kube.objects import Node, Pod, Unstructured
 from bailiff.policy.model import Requests, Telemetry
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.holders import NO_GPUS, holder_of, slim_pod
-from reaper.telemetry.targets import find_targets, may_be_exporter
+from reaper.model.holders import NO_GPUS, holder_of, slim_pod
+from reaper.observe.telemetry.targets import find_targets, may_be_exporter
 from tests.support.faults import GKE_SHARED, PRIVILEGED
 
 

@@ -17,11 +17,11 @@ from bailiff.kube.objects import Node, Pod
 from bailiff.times import HOUR, format_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.evidence.clock import Clock
-from reaper.inventory import Inventory
-from reaper.owners.companions import pods_in
-from reaper.owners.kinds import known_kinds
-from reaper.reasons import Reason
+from reaper.judge.clock import Clock
+from reaper.model.kinds import known_kinds
+from reaper.model.reasons import Reason
+from reaper.observe.companions import pods_in
+from reaper.observe.inventory import Inventory
 from tests.support.rig import Rig
 from tests.support.timeline import START
 
@@ -136,7 +136,7 @@ async def outcome_in_ml(objects, monkeypatch):
         if kept := inventory._keep_pod(each):
             inventory.pods.items[each.metadata.namespace, each.metadata.name] = kept
         since = START if each.metadata.namespace == "ml" else rig.now
-        rig.ledger.clocks[each.metadata.uid] = Clock(Reason.IDLE, idle_since=since, through=rig.now)
+        rig.evidence.clocks[each.metadata.uid] = Clock(Reason.IDLE, idle_since=since, through=rig.now)
     workloads = await inventory.workloads(rig.policy)
     verdicts = {workload.uid: rig.judge(workload, rig.now) for workload in workloads}
     ours = {m.holder.uid: (verdicts[w.uid], w.method) for w in workloads if w.meta.namespace == "ml" for m in w.members}

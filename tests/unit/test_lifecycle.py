@@ -6,12 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.evidence.ledger import Ledger
-from reaper.lifecycle.events import Clear, Held, Warned
-from reaper.lifecycle.state import Step
-from reaper.owners.methods import Obstacle
-from reaper.reasons import Reason
-from reaper.signs.life import Life, Sign
+from reaper.decide.events import Clear, Held, Warned
+from reaper.decide.state import Step
+from reaper.judge.evidence import Evidence
+from reaper.model.reasons import Obstacle, Reason
+from reaper.model.signs import Life, Sign
 from tests.support import faults
 from tests.support.timeline import Timeline
 
@@ -93,7 +92,7 @@ def test_no_sequence_reclaims_recent_work_or_acts_without_a_notice_that_stands(h
         elif phase.change == "leaves" and members[1:]:
             line.remove(members.pop())
         elif phase.change == "reaper restart":
-            line.ledger = Ledger()
+            line.evidence = Evidence()
         line.now += 100 * (phase.change == "stall")
         for name in members:
             line.tenants[name].activity = phase.activity if name == members[-1] else "idle"
@@ -120,5 +119,5 @@ def test_no_sequence_reclaims_recent_work_or_acts_without_a_notice_that_stands(h
     # The other half of the promise: once all that is over, what is idle does get reclaimed.
     for tenant in line.tenants.values():
         tenant.activity = "idle"
-    line.node.scenario, line.ledger, line.gate, line.hold, line.life = "", Ledger(), None, None, Life
+    line.node.scenario, line.evidence, line.gate, line.hold, line.life = "", Evidence(), None, None, Life
     assert "m0" in line.run(15 * 60).reclaimed

@@ -4,7 +4,7 @@ import pytest
 
 from bailiff import names
 from bailiffctl.sandbox import manifests
-from reaper.owners.kinds import KINDS
+from reaper.model.kinds import KINDS
 from tests.support.reviews import admit
 from webhook.lineage import KIND_BY_LABEL, UNLABELLED
 

@@ -4,7 +4,7 @@ import pytest
 
 from bailiff.policy.model import Policy
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.mass_idle import Activity, activities, covered_by, next_hold
+from reaper.judge.mass_idle import Activity, activities, covered_by, next_hold
 from tests.support.timeline import Timeline
 
 NOW = 10_000
@@ -59,7 +59,7 @@ def test_the_end_of_starting_up_is_no_outage_but_the_end_of_work_is(phases, outa
             tenant.activity = activity
         for _ in range(2 * minutes):
             line.run(30)
-            held = hold(activities(line.workloads(), line.ledger.clocks), held, now=line.now)
+            held = hold(activities(line.workloads(), line.evidence.clocks), held, now=line.now)
     assert bool(held) == outage
 
 

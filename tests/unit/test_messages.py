@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from bailiff.times import parse_instant
-from reaper.people.facts import Facts
-from reaper.people.messages import Reader, compose
+from reaper.model.facts import Facts
+from reaper.tell.messages import Reader, compose
 
 NOW = parse_instant("2027-01-15T13:47:10Z")
 LINK = "https://gpus.example.com/w/token"

@@ -15,15 +15,15 @@ from aiohttp.test_utils import RawTestServer
 from bailiff.policy.model import Receiver
 from bailiff.times import format_instant
 from bailiffctl.sandbox.inbox import Inbox
-from reaper.evidence.clock import Clock
-from reaper.handover import take_over
-from reaper.lifecycle.state import Verdict
-from reaper.notices import Notifier
-from reaper.people import links
-from reaper.people.facts import Facts
-from reaper.people.outbox import Case
-from reaper.people.store import MAX_BYTES, Outbox, decode_outbox, encode_outbox
-from reaper.reasons import Reason
+from reaper.decide.state import Verdict
+from reaper.judge.clock import Clock
+from reaper.model.facts import Facts
+from reaper.model.reasons import Reason
+from reaper.tell import links
+from reaper.tell.handover import take_over
+from reaper.tell.notifier import Notifier
+from reaper.tell.outbox import OutboxEntry
+from reaper.tell.outbox_store import MAX_BYTES, Outbox, decode_outbox, encode_outbox
 from tests.support.rig import Rig, path_of
 from tests.support.timeline import START
 
@@ -73,7 +73,7 @@ def said(rig, reason):
 def flap(rig):
     rig.works("p")
     rig.run(1)
-    rig.ledger.clocks["p"] = Clock(Reason.IDLE, idle_since=rig.now, through=rig.now)
+    rig.evidence.clocks["p"] = Clock(Reason.IDLE, idle_since=rig.now, through=rig.now)
 
 
 def test_one_warning_and_one_reclaim_in_the_policys_zone(start, inbox):
@@ -197,7 +197,7 @@ def test_a_deposed_leader_sends_nothing(start, inbox):
 def test_a_leader_that_finds_no_outbox_sends_the_warning_that_stands(start, inbox):
     rig = start({"requireNotice": True}).run(50)
     rig.new_leader()
-    take_over(rig.workloads(), format_instant(rig.now), rig.ledger, rig.reporter, rig.policy.telemetry, rig.now)
+    take_over(rig.workloads(), format_instant(rig.now), rig.evidence, rig.reporter, rig.policy.telemetry, rig.now)
     assert (rig.run(15).evicted(), rig.run(3).evicted(), heard(inbox)) == ([], ["p"], ["Idle", "Idle", "was"])
 
 
@@ -228,7 +228,7 @@ def test_an_outbox_of_version_1_opens_and_a_restore_reaches_whoever_heard_of_the
         "quietUntil": {"json a": 9}}"""
     rig = start(events=["restore"])
     outbox = rig.notifier.dispatcher.outbox = decode_outbox({OUTBOX: b64encode(zlib.compress(stored.encode()))})
-    assert (outbox.cases["w"].promised(True, 2), outbox.quiet_until) == (7, {"json a": 9})
+    assert (outbox.entries["w"].promised(True, 2), outbox.quiet_until) == (7, {"json a": 9})
 
     async def tell():
         await rig.reporter.tell_restore("ml", "v1", "Pod", "jupyter-bob", "u", "You asked for it.", rig.policy)
@@ -260,10 +260,12 @@ def test_the_stored_outbox_is_bounded_and_keeps_the_warnings_that_stand():
     def noise():
         return b64encode(os.urandom(1000)).decode()
 
-    cases = {f"old-{n}": Case(2, source=noise()) for n in range(1000)} | {"warned": Case(1, warning=Facts(noise()))}
-    text = encode_outbox(Outbox(cases))
+    entries = {f"old-{n}": OutboxEntry(2, source=noise()) for n in range(1000)} | {
+        "warned": OutboxEntry(1, warning=Facts(noise()))
+    }
+    text = encode_outbox(Outbox(entries))
     assert len(text) <= MAX_BYTES
-    assert decode_outbox({OUTBOX: text}).cases["warned"] == cases["warned"]
+    assert decode_outbox({OUTBOX: text}).entries["warned"] == entries["warned"]
 
 
 @pytest.mark.parametrize("text", ["", "?", "e30=", "eJyLjgUAARUAuQ=="])

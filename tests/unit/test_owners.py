@@ -10,13 +10,13 @@ from bailiff.kube.client import ApiError
 from bailiff.kube.objects import Unstructured, dig
 from bailiff.policy.parse import parse_policy
 from bailiff.yamlfile import FileError
-from reaper.owners.chain import Link, workload_of
-from reaper.owners.kinds import ABORT, KINDS, known_kinds
-from reaper.owners.lookup import slim_owner
-from reaper.owners.methods import Method, method_for, volume_obstacle
-from reaper.owners.record import KEDA_PAUSE, QueueEntry, nested, record_on
-from reaper.owners.release import ending, path_of, plan_release, removal
-from reaper.owners.restore import NotRestorable, plan_restore, trusted_record
+from reaper.act.release import ending, plan_release, removal
+from reaper.act.restore import NotRestorable, plan_restore, trusted_record
+from reaper.model.chains import Link, path_of, workload_of
+from reaper.model.kinds import ABORT, KINDS, known_kinds
+from reaper.model.methods import Method, method_for, volume_obstacle
+from reaper.model.record import KEDA_PAUSE, QueueEntry, nested, record_on
+from reaper.observe.owners import slim_owner
 
 OWNER = "owners: [{apiVersion: example.com/v1, kind: Sweep, plural: sweeps, %s}]"
 KNOWN = known_kinds(parse_policy(OWNER % "actOn: child, makes: [Job, Pod]").owners)

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from bailiffctl.sandbox.processes import free_port
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.plain_http import fetch_plain
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.plain_http import fetch_plain
 
 OK, LARGE = b"HTTP/1.1 200 OK\r\n", bytes(range(256)) * 3000
 

@@ -13,19 +13,18 @@ from portal import offers, restores, server
 from portal.app import portal_app
 from portal.page import Times, page_for
 from portal.situation import Found, Restorable, Running
-from reaper import conditions
-from reaper.conditions import Posted
-from reaper.holders import NO_GPUS, Holder, demand_on
-from reaper.lifecycle.state import Terms, Verdict
-from reaper.lifecycle.transition import terms_of
-from reaper.owners import waiver
-from reaper.owners.chain import Link, pod_link
-from reaper.owners.kinds import known_kinds
-from reaper.owners.standing import standing_from
-from reaper.people import links
-from reaper.reasons import Reason
-from reaper.returns.requests import VALID_FOR, RestoreRequest
-from reaper.workloads import group
+from reaper.client import free
+from reaper.client.view import standing_from
+from reaper.decide.state import Terms, Verdict
+from reaper.decide.transition import terms_of
+from reaper.model.chains import Link, pod_link
+from reaper.model.holders import NO_GPUS, Holder, demand_on
+from reaper.model.kinds import known_kinds
+from reaper.model.reasons import Reason
+from reaper.model.workloads import group
+from reaper.store.requests import VALID_FOR, RestoreRequest
+from reaper.tell import conditions, links
+from reaper.tell.conditions import IdleCondition
 
 NOW = parse_instant("2030-03-30T22:30:00Z")
 KEY = "a key for the tests alone"
@@ -50,7 +49,7 @@ def workload(idle, status=None, cron_annotations=None):
 def standing(idle="mode: enforce", reason=Reason.IDLE, *, knows_policy=True, cron_annotations=None, **facts):
     """With the condition that the reaper's own code writes."""
     judged = workload(idle)
-    posted = Posted(reason, "", NOW - 600, NOW + 600, plan=terms_of(judged))._replace(**facts)
+    posted = IdleCondition(reason, "", NOW - 600, NOW + 600, plan=terms_of(judged))._replace(**facts)
     verdict = Verdict(reason, idle_since=posted.since, deadline=posted.deadline)
     written = conditions.render(posted, judged, judged.members[0], verdict, [], NOW)
     status = PodStatus(conditions=(Condition(written["type"], written["status"], reason, written["message"]),))
@@ -61,12 +60,12 @@ def standing(idle="mode: enforce", reason=Reason.IDLE, *, knows_policy=True, cro
 @pytest.mark.parametrize(("action", "verb"), [("release", "release"), ("fail", "end"), ("delete", "delete")])
 def test_what_a_release_would_do_is_known_with_or_without_the_policy(action, verb, knows_policy):
     found = standing(f"mode: enforce, action: {action}", knows_policy=knows_policy)
-    assert (found.method.verb, waiver.is_final(found), waiver.objection(found, NOW)) == (verb, verb != "release", "")
-    assert "only observes" in waiver.objection(standing(f"action: {action}", knows_policy=knows_policy), NOW)
+    assert (found.method.verb, free.is_final(found), free.objection(found, NOW)) == (verb, verb != "release", "")
+    assert "only observes" in free.objection(standing(f"action: {action}", knows_policy=knows_policy), NOW)
 
 
 def test_a_release_counts_as_final_where_nothing_says_what_it_does():
-    assert waiver.is_final(standing(reason=Reason.NO_TIMEOUT, deadline=None, plan=Terms(""), knows_policy=False))
+    assert free.is_final(standing(reason=Reason.NO_TIMEOUT, deadline=None, plan=Terms(""), knows_policy=False))
 
 
 @pytest.mark.parametrize("reason", Reason)
@@ -107,11 +106,9 @@ def test_a_restore_that_was_refused_says_so_until_it_is_asked_again():
 
 def test_signs_of_life_or_a_keep_on_an_owner_above_rule_a_release_out():
     alive = standing(reason=Reason.WARNED, terms=Terms("release"), calm_since=NEVER)
-    assert "signs of life" in waiver.objection(alive, NOW)
+    assert "signs of life" in free.objection(alive, NOW)
     for until, objects in ((format_instant(NOW + 1), True), ("soon", True), (format_instant(NOW), False)):
-        assert (
-            "CronJob/train" in waiver.objection(standing(cron_annotations={names.KEEP_UNTIL: until}), NOW)
-        ) == objects
+        assert ("CronJob/train" in free.objection(standing(cron_annotations={names.KEEP_UNTIL: until}), NOW)) == objects
 
 
 @pytest.mark.parametrize(

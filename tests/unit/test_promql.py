@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bailiff.policy.model import Prometheus, Telemetry
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.prometheus import PrometheusClient, PrometheusSource
-from reaper.telemetry.promql import one_of
-from reaper.telemetry.readings import Reading, Signal
-from reaper.telemetry.series import METRICS, add_value
+from reaper.model.readings import Reading, Signal
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.prometheus import PrometheusClient, PrometheusSource
+from reaper.observe.telemetry.promql import one_of
+from reaper.observe.telemetry.series import METRICS, add_value
 
 UTILIZATION, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
 

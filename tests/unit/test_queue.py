@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from reaper.lifecycle.events import Swept
-from reaper.owners.ceiling import limit_objection
+from reaper.client.keep import limit_objection
+from reaper.decide.events import Swept
 from tests.support.rig import Rig
 
 ENFORCE = "idle: {mode: enforce}\n"
@@ -71,7 +71,7 @@ def test_a_sweep_takes_ten_to_the_gate_and_the_rest_follow(monkeypatch):
 def test_keep_until_written_again_and_again_buys_no_more_than_the_keep_limit(monkeypatch):
     rig = Rig(monkeypatch, "idle: {mode: enforce, keepLimit: 3h}").add("p")
     rig.judge = lambda workload, at: rig.reporter.lifecycles.apply(
-        workload, Swept(rig.ledger.clocks, rig.policy.telemetry, keep_until=at + 7200), at
+        workload, Swept(rig.evidence.clocks, rig.policy.telemetry, keep_until=at + 7200), at
     )
     (pod,) = rig.run(60).workloads()[0].pods
     assert limit_objection([pod], rig.now + 7000) == ""
@@ -81,6 +81,6 @@ def test_keep_until_written_again_and_again_buys_no_more_than_the_keep_limit(mon
 
 def test_a_namespace_that_is_slow_to_read_gets_a_fifth_of_the_gates_time(monkeypatch):
     rig = Rig(monkeypatch).add("a").add("b").run(60)
-    monkeypatch.setattr("reaper.queue.time", SimpleNamespace(time=lambda: rig.now, monotonic=lambda: rig.now))
+    monkeypatch.setattr("reaper.act.queue.time", SimpleNamespace(time=lambda: rig.now, monotonic=lambda: rig.now))
     rig.at_the_gate = lambda: setattr(rig, "now", rig.now + 20)
     assert [len(rig.run(0.5).evicted()) for _ in range(4)] == [1, 1, 1, 2]

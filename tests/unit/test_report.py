@@ -3,14 +3,14 @@ import msgspec
 from bailiff.gpus.claims import Claims
 from bailiff.kube.objects import Meta, Node, Pod, Unstructured
 from bailiff.policy.model import Policy, Receiver
-from bailiffctl.fleet import Fleet
-from bailiffctl.report import build_report
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.manifests import pod
-from reaper.notices import payload
-from reaper.owners.chain import pod_link
-from reaper.plan import Verdict
-from reaper.reasons import Reason
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.report import build_report
+from reaper.decide.state import Verdict
+from reaper.model.chains import pod_link
+from reaper.model.reasons import Reason
+from reaper.tell.notifier import payload
 from tests.support.faults import GKE_SHARED
 from tests.support.timeline import Timeline
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reaper.fairness.shares import in_turns, share_obstacle
+from reaper.decide.budgets import in_turns, share_obstacle
 
 
 def hour(most, *waves):

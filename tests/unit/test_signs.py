@@ -6,10 +6,10 @@ import pytest
 from bailiff.kube.objects import Unstructured
 from bailiff.times import format_instant
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.signs import kubeflow
-from reaper.signs.cpu import CpuSource
-from reaper.signs.life import Life, Sign
-from reaper.signs.metrics_api import MetricsApi
+from reaper.model.signs import Life, Sign
+from reaper.observe.signs import kubeflow
+from reaper.observe.signs.cpu import CpuSource
+from reaper.observe.signs.metrics_api import MetricsApi
 from tests.support.rig import Rig
 from tests.support.timeline import HOUR, START, Timeline
 
@@ -92,7 +92,7 @@ def test_a_source_that_is_absent_is_ignored_and_one_that_fails_is_not(monkeypatc
     rig = Rig(monkeypatch).add("p")
     source = CpuSource(rig.kube, [MetricsApi(rig.kube)])
     absent = asyncio.run(source.read(rig.workloads(), rig.policy, START))
-    assert (absent.lives, absent.standings[0].present) == ({}, False)
+    assert (absent.lives, absent.sources[0].present) == ({}, False)
     rig.kube.documents[METRICS] = {}
     assert "it answers 404" in asyncio.run(source.read(rig.workloads(), rig.policy, START)).lives["p"].doubt
 

@@ -9,16 +9,16 @@ from bailiff.kube.lease import NOTED_AT
 from bailiff.kube.objects import Meta, Node, Unstructured
 from bailiff.policy.parse import parse_policy
 from bailiff.times import format_instant
-from bailiffctl.fleet import DatedPod, Fleet
 from bailiffctl.output import local_time, table
-from bailiffctl.report import build_report
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.status.caller import same_person
-from bailiffctl.status.pulse import pulse_of
-from reaper.lifecycle.history import Hold, State
-from reaper.owners.chain import pod_link
-from reaper.summary import Summary
+from bailiffctl.status.fleet import DatedPod, Fleet
+from bailiffctl.status.last_sweep import last_sweep_of
+from bailiffctl.status.report import build_report
+from reaper.model.chains import pod_link
+from reaper.model.reclaims import Hold, State
+from reaper.store.summary import Summary
 from tests.support.rig import Rig
 
 NOW = 1_800_000_000
@@ -108,7 +108,10 @@ def test_a_pause_or_a_hold_shows_even_to_someone_who_can_read_only_pods():
 def test_on_the_default_interval_a_stopped_reaper_shows_before_its_third_sweep_is_due(swept, summarized, silent):
     lease = swept and Unstructured(Meta(annotations={NOTED_AT: format_instant(NOW - swept)}))
     age = swept or summarized
-    assert pulse_of(lease, summarized and Summary(1, NOW - summarized, 900), 30, NOW) == (age and NOW - age, silent)
+    assert last_sweep_of(lease, summarized and Summary(1, NOW - summarized, 900), 30, NOW) == (
+        age and NOW - age,
+        silent,
+    )
 
 
 def test_a_hold_on_one_namespace_names_it_and_alarms_no_other():

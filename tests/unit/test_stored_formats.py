@@ -9,10 +9,10 @@ import pytest
 from bailiff.kube.objects import Condition, Pod, PodStatus
 from bailiff.policy.parse import parse_policy
 from certs.rotation import Lifetimes, Material, next_step
-from reaper import conditions
-from reaper.owners.record import record_on
-from reaper.state import TooNew, decode_state
-from reaper.summary import decode_summary
+from reaper.model.record import record_on
+from reaper.store.state import TooNew, decode_state
+from reaper.store.summary import decode_summary
+from reaper.tell import conditions
 
 # Written by the first release, running in the sandbox.
 VERSION_1 = {

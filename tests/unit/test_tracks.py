@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bailiff.policy.model import Policy
-from reaper.evidence.ledger import Ledger
-from reaper.telemetry.http import FetchError
-from reaper.telemetry.readings import Signal, Snapshot
-from reaper.telemetry.samples import KnownLabels, new_readings
-from reaper.telemetry.series import METRICS, Assembler, add_value, read_labels
-from reaper.telemetry.tracks import Tracks
+from reaper.judge.evidence import Evidence
+from reaper.model.readings import Signal, Snapshot
+from reaper.observe.telemetry.http import FetchError
+from reaper.observe.telemetry.samples import KnownLabels, new_readings
+from reaper.observe.telemetry.series import METRICS, Assembler, add_value, read_labels
+from reaper.observe.telemetry.tracks import Tracks
 
 UTILIZATION, POWER, DECODER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_DEC_UTIL"
 NAMES = [UTILIZATION, POWER, DECODER]
@@ -98,7 +98,7 @@ ARRIVALS = st.tuples(st.sampled_from(["0", "0", "0", "0", "40"]), st.sampled_fro
 
 @given(st.fixed_dictionaries(dict.fromkeys(SLOTS, ARRIVALS)))
 def test_leaving_out_repeats_changes_no_verdict_however_late_samples_arrive(arrivals):
-    told_all, told_new, tallies = Ledger(), Ledger(), {}
+    told_all, told_new, tallies = Evidence(), Evidence(), {}
     for now in range(35, 200, 30):
         stored = {(name, card): {} for name, card, _ in SLOTS}
         for (name, card, at), (value, late) in arrivals.items():
@@ -106,8 +106,8 @@ def test_leaving_out_repeats_changes_no_verdict_however_late_samples_arrive(arri
                 stored[name, card][at] = str(70 + at / 100) if name == POWER else value
         replies = {name: reply([series(name, card, stored[name, card]) for card in range(2)]) for name in NAMES}
         new, tallies = read(replies, before=tallies)
-        for ledger, readings in ((told_all, read(replies)[0]), (told_new, new)):
-            ledger.record(Snapshot(readings, exhaustive=False), ["n"], Policy(), now)
+        for evidence, readings in ((told_all, read(replies)[0]), (told_new, new)):
+            evidence.record(Snapshot(readings, exhaustive=False), ["n"], Policy(), now)
         assert told_new.nodes == told_all.nodes
 
 

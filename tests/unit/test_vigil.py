@@ -4,9 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from bailiff.policy.model import Policy, Telemetry
-from reaper.fairness.vigil import Vigil
-from reaper.observer import Observer
-from reaper.signs.life import Life, Sign
+from reaper.model.signs import Life, Sign
+from reaper.observe.observer import Observer, Vigil
 
 
 @pytest.mark.parametrize("between", [Life(Sign(1, "typing")), Life(doubt="no answer")])

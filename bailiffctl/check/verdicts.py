@@ -1,0 +1,155 @@
+"""Puts each pod template of a manifest before the webhook's own code."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from bailiff import names
+from bailiff.gpus.stacks import stack_of
+from bailiff.gpus.unjudged import unjudged_resources
+from bailiff.kube.objects import Meta, dig
+from bailiff.policy.shadows import shadow_warnings
+from bailiff.quantities import parse_quantity
+from bailiff.text import quoted
+from bailiff.yamlfile import FileError
+from bailiffctl.check.documents import Mapping, policy_in_configmap
+from bailiffctl.check.pods import passed_through, pods_in
+from webhook.admission import Submission, admit
+from webhook.facts import Cluster, Finding, concerns_gpus
+from webhook.objects import WORKLOAD_KINDS, Template, Workload, WorkloadSpec
+from webhook.rules import unjudged
+
+Severity = Literal["error", "denied", "warning", "note"]
+_PLACEHOLDER = re.compile(r"\{\{|\$[{(A-Za-z]")  # for a workflow engine, or envsubst
+
+
+class Remark(msgspec.Struct, frozen=True):
+    file: str
+    line: int | None
+    severity: Severity
+    message: str
+    object: str = ""
+    rule: str = ""
+
+
+class Checker:
+    def __init__(self, cluster: Cluster, namespace: str, now: float) -> None:
+        self.checked = 0  # pod templates that concern GPUs
+        self._cluster, self._namespace, self._now = cluster, namespace, now
+
+    def check(self, file: str, item: Mapping) -> Iterator[Remark]:
+        """Raises FileError."""
+        kind, name = item["kind"], dig(item, "metadata", "name") or dig(item, "metadata", "generateName") or ""
+        if (kind, name) == ("ConfigMap", names.POLICY_CONFIGMAP):
+            for text in shadow_warnings(policy_in_configmap(item)):
+                yield Remark(file, item.line, "warning", text, f"{kind}/{name}")
+        if kind == "CustomResourceDefinition":
+            return
+        requests = self._cluster.policy.requests
+        for template, path in pods_in(item, requests.extra_resources):
+            for line, severity, finding in self._template(item, template):
+                message = str(finding) if finding.rule else finding.text
+                message = message.replace(f'container "{path}"', path) if path else message
+                yield Remark(file, line, severity, message, f"{kind}/{name}", finding.rule)
+        if "kubevirt.io/" in str(item.get("apiVersion")) and requests.rules.get(unjudged.RULE) != "off":
+            for line, resource in passed_through(item, requests.extra_resources):
+                yield Remark(file, line, "warning", str(unjudged.finding(resource)), f"{kind}/{name}", unjudged.RULE)
+
+    def _template(self, item: Mapping, raw: Mapping) -> Iterator[tuple[int, Severity, Finding]]:
+        kind, extra = item["kind"], self._cluster.policy.requests.extra_resources
+        spec = raw if "containers" in raw else raw["spec"]
+        unquoted = list(_unquoted(item, raw, spec))
+        amounts = list(_extended_amounts(spec, extra))
+        if blanks := [(line, name) for line, name, value in amounts if _PLACEHOLDER.search(value)]:
+            for line, name in blanks:
+                yield line, "warning", Finding("", f"{name} is filled in later, so this pod is not checked.")
+            return
+        for line, name, value in amounts:
+            try:
+                parse_quantity(value)
+            except ValueError as error:
+                raise FileError(line, f"{name}: {error}") from None
+        try:
+            metadata = msgspec.convert(item.get("metadata", {}), Meta)
+            template = msgspec.convert({"metadata": raw.get("metadata", {}), "spec": spec}, Template)
+        except msgspec.ValidationError as error:
+            raise FileError(raw.line, f"not a valid {kind}: {error}") from None
+        sent = concerns_gpus(template, extra)  # whether the API server would send it to the webhook
+        if not sent and not any(unjudged_resources(container, extra) for container in template.containers):
+            return
+        reviewed = template if kind == "Pod" else Workload(metadata, WorkloadSpec(template))
+        decision = admit(Submission(kind, metadata.namespace or self._namespace, reviewed), self._cluster, self._now)
+        if not sent:
+            found = [finding for finding in (*decision.denials, *decision.warnings) if finding.rule == unjudged.RULE]
+            yield from ((_line(finding, item, raw, spec), "warning", finding) for finding in found)
+            return
+        self.checked += 1
+        yield from ((line, "denied", Finding("unquoted-value", text)) for line, text in unquoted)
+        builtin = kind == "Pod" or (kind in WORKLOAD_KINDS and "." not in str(item.get("apiVersion")))
+        graded: list[tuple[Severity, Finding]] = [("denied", finding) for finding in decision.denials]
+        for severity, finding in graded + [("warning", finding) for finding in decision.warnings]:
+            # A custom resource's operator can set the scheduler on the pods that it makes.
+            if builtin or finding.field != "schedulerName" or template.spec.scheduler_name:
+                yield _line(finding, item, raw, spec), severity, finding
+        yield from ((raw.line, "note", Finding("", note)) for note in decision.notes)
+
+
+def _mappings(value: object) -> list[Mapping]:
+    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list) else []
+
+
+def _containers(spec: Mapping) -> list[Mapping]:
+    return _mappings(spec.get("containers")) + _mappings(spec.get("initContainers"))
+
+
+def _extended_amounts(spec: Mapping, extra_resources: tuple[str, ...]) -> Iterator[tuple[int, str, str]]:
+    """The line, name and value of every extended resource, as the webhook reads them all."""
+    for container in _containers(spec):
+        for amounts in _mappings([dig(container, "resources", side) for side in ("limits", "requests")]):
+            for name, value in amounts.items():
+                if stack_of(name, extra_resources) or "/" in name:
+                    yield amounts.lines[name], name, str(value)
+
+
+def _unquoted(item: Mapping, template: Mapping, spec: Mapping) -> Iterator[tuple[int, str]]:
+    """Finds numbers and booleans where text is required, which the API server refuses before it calls any webhook.
+
+    Each is turned into text in place, so that the rest of the pod can still be checked.
+    """
+
+    def repair(holder: Any, key: str | int, what: str, line: int) -> Iterator[tuple[int, str]]:
+        if isinstance(value := holder[key], bool | int | float):
+            holder[key] = text = str(value).lower()
+            kind = "boolean" if isinstance(value, bool) else "number"
+            yield (
+                line,
+                f"{what} must be text, and YAML reads {text} as a {kind}. Write {quoted(text)}.",
+            )
+
+    metadata = [dig(owner, "metadata", key) for owner in (item, template) for key in ("annotations", "labels")]
+    for mapping in _mappings([*metadata, spec.get("nodeSelector")]):
+        for key in mapping:
+            yield from repair(mapping, key, key, mapping.lines[key])
+    for container in _containers(spec):
+        for variable in _mappings(container.get("env")):
+            if "value" in variable:
+                yield from repair(variable, "value", f"the value of {variable.get('name')}", variable.lines["value"])
+        for key in ("command", "args"):
+            for index in range(len(container[key])) if isinstance(container.get(key), list) else ():
+                yield from repair(container[key], index, f"each word of {key}", container.lines[key])
+
+
+def _line(finding: Finding, item: Mapping, template: Mapping, spec: Mapping) -> int:
+    container = next((c for c in _containers(spec) if c.get("name") == finding.container), None)
+    places = [container] if container else [template.get("metadata"), item.get("metadata"), spec]
+    return next(_lines_of(finding.field, places), (container or template).line)
+
+
+def _lines_of(key: str, value: object) -> Iterator[int]:
+    if isinstance(value, Mapping) and (key in value or value.get("name") == key):
+        yield value.lines.get(key, value.line)
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _lines_of(key, child)

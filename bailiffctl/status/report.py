@@ -1,0 +1,107 @@
+"""The cluster's GPU status, in cards. It is the JSON of `status` and of the dashboard."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from bailiff.gpus.claims import DRIVERS
+from bailiff.gpus.nodes import GpuNode, describe
+from bailiff.kube.objects import Node, dig
+from bailiff.times import format_instant
+from bailiffctl.status import legacy
+from bailiffctl.status.alerts import describe_unknown, list_alerts
+from bailiffctl.status.caller import same_person
+from bailiffctl.status.findings import list_findings
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.pods import list_pods, owner_named
+from bailiffctl.status.reclaims import list_reclaims
+from bailiffctl.status.rows import Cards, NodeRow, OwnerRow, PodRow, Report
+from bailiffctl.status.workloads import list_workloads
+from reaper.model.holders import NO_GPUS
+
+
+def build_report(fleet: Fleet, user: str | None = None) -> Report:
+    """With `user`, it covers that person's workloads alone."""
+
+    def wanted(owner: str) -> bool:
+        return user is None or same_person(owner, user)
+
+    described = {node.metadata.name: describe(node, fleet.policy.requests) for node in fleet.nodes}
+    listed = sorted(list_pods(fleet, described), key=lambda pod: (pod.row.namespace, pod.row.name))
+    workloads = [row for row in list_workloads(fleet, described, listed) if wanted(row.owner)]
+    rows = [pod.row for pod in listed if wanted(pod.row.owner)]
+    pods = [row for row in rows if row.node]
+    whole = user is None and not fleet.namespace  # what is free on a node shows only in all its pods
+    nodes = list(_nodes(fleet, described, pods)) if whole else []
+    jobs = [job for job in fleet.jobs if wanted(owner_named(job.spec.template.metadata, job.metadata))]
+    seen_at = None if fleet.last_sweep.silent else fleet.last_sweep.seen_at
+    return Report(
+        at=format_instant(fleet.now),
+        mode=_mode(fleet),
+        reaper_seen_at=format_instant(seen_at) if seen_at else None,
+        mass_idle_hold_since=format_instant(fleet.state.hold.since) if fleet.state and fleet.state.hold else None,
+        gpus=_total(nodes) if whole else None,
+        by_type={kind: _total(n for n in nodes if n.type == kind) for kind in sorted({n.type for n in nodes})},
+        nodes=nodes,
+        owners=_owners(pods, {name: node.model or "unknown" for name, node in described.items()}),
+        pods=pods,
+        waiting=[row for row in rows if not row.node],
+        jobs={
+            "active": sum(not job.has_condition("Complete", "Failed", "Suspended") for job in jobs),
+            "total": len(jobs),
+        },
+        reclaims=[row for row in list_reclaims(fleet, workloads) if wanted(row.owner)],
+        workloads=sorted(workloads, key=lambda row: (row.namespace, row.workload)),
+        namespace=fleet.namespace or None,
+        user=user,
+        unknown=describe_unknown(fleet),
+        alerts=list(list_alerts(fleet, pods)),
+        findings=[row for row in list_findings(fleet, listed) if wanted(row.owner)],
+    )
+
+
+def _mode(fleet: Fleet) -> str:
+    if "policy" in fleet.unknown:
+        return "unknown"
+    top = fleet.policy.idle.mode
+    return "mixed" if top == "observe" and any(p.idle.mode == "enforce" for p in fleet.policy.profiles) else top
+
+
+def _nodes(fleet: Fleet, described: dict[str, GpuNode], pods: list[PodRow]) -> Iterator[NodeRow]:
+    used: dict[str, float] = defaultdict(float)
+    for pod in pods:
+        used[pod.node] += pod.gpus
+    sliced: Counter[str] = Counter()
+    for item in fleet.slices:
+        if item.spec.get("driver") in DRIVERS:
+            devices = item.spec.get("devices") or []
+            sliced[item.spec.get("nodeName", "")] += sum(
+                dig(d.get("basic", d), "attributes", "type", "string") in (None, "gpu") for d in devices
+            )
+    known = {node.metadata.name: node for node in fleet.nodes}
+    for name in sorted(known.keys() | used.keys()):
+        node, gpus, in_use = known.get(name, Node()), described.get(name, NO_GPUS), used[name]
+        # A node can stop advertising cards that pods still hold.
+        capacity = max(gpus.capacity, legacy.node_cards(node, "capacity"), sliced[name], in_use)
+        allocatable = min(capacity, max(gpus.allocatable, legacy.node_cards(node, "allocatable"), sliced[name]))
+        available = max(0, allocatable - in_use) if node.schedulable else 0
+        unschedulable = capacity - allocatable if node.schedulable else capacity
+        if capacity:
+            figures = (round(n, 6) for n in (capacity, in_use, available, capacity - in_use - available, unschedulable))
+            yield NodeRow(*figures, name=name, type=gpus.model or "unknown", schedulable=node.schedulable)
+
+
+def _total(nodes: Iterable[Cards]) -> Cards:
+    listed = list(nodes)
+    return Cards(*(round(sum(getattr(node, name) for node in listed), 6) for name in Cards.__struct_fields__))
+
+
+def _owners(pods: list[PodRow], types: dict[str, str]) -> list[OwnerRow]:
+    owners: dict[str, OwnerRow] = {}
+    for pod in pods:
+        row, kind = owners.setdefault(pod.owner, OwnerRow(pod.owner)), types.get(pod.node, "unknown")
+        row.pods += 1
+        row.gpus = round(row.gpus + pod.gpus, 6)
+        row.idle = round(row.idle + pod.gpus * (pod.state in ("idle", "warned")), 6)
+        row.idle_gpu_hours = round(row.idle_gpu_hours + pod.idle_gpu_hours, 3)
+        row.by_type[kind] = round(row.by_type.get(kind, 0) + pod.gpus, 6)
+    return sorted(owners.values(), key=lambda row: (-row.gpus, row.name))

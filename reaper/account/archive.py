@@ -1,0 +1,74 @@
+"""Past days' sheets, in a fixed set of ConfigMaps called pages. Fixed, so that the reaper's Role can name each."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import structlog
+
+from bailiff.kube.client import Kube
+from reaper.account.open_ledger import Place
+from reaper.store.configmap import Shelf
+
+log = structlog.get_logger()
+
+PAGES = 96  # the chart's ledger.yaml names as many
+PAGE_BYTES = 512 * 1024
+_KEY = re.compile(r"\d{4}-\d\d-\d\d\.\d{1,15}", re.ASCII)
+
+
+def page_shelf(kube: Kube, page: int) -> Shelf:
+    return Shelf(kube, f"{page:02}")
+
+
+def sheets_in(files: Mapping[str, bytes] | None) -> dict[str, bytes]:
+    return {key: packed for key, packed in (files or {}).items() if _KEY.fullmatch(key)}
+
+
+class Archive:
+    """Keeps `filed` in step with the pages. Every step can be repeated, since a closed sheet never changes."""
+
+    def __init__(self, kube: Kube, filed: dict[str, Place]) -> None:
+        self._kube, self._filed = kube, filed
+
+    async def survey(self) -> None:
+        """Finds the sheets again after the head was lost. Pages are made in order, and never deleted."""
+        for page in range(PAGES):
+            if (await self._open(page))[1] is None:
+                return
+
+    async def file(self, key: str, packed: bytes) -> None:
+        while key not in self._filed:
+            if (page := self._page_with_room(len(packed))) is None:
+                log.warning("the ledger is full, so its oldest day is dropped", day=min(self._filed))
+                await self.remove([min(self._filed)])
+                continue
+            shelf, files = await self._open(page)
+            if key not in self._filed and page == self._page_with_room(len(packed)):
+                await shelf.save({**(files or {}), key: packed})
+                self._filed[key] = Place(page, len(packed))
+
+    async def remove(self, keys: Collection[str]) -> None:
+        for page in sorted({self._filed[key].page for key in keys}):
+            shelf, files = await self._open(page)
+            if files:
+                kept = {key: packed for key, packed in files.items() if key not in keys}
+                await shelf.save(kept)
+                self._note(page, kept)
+
+    async def _open(self, page: int) -> tuple[Shelf, dict[str, bytes] | None]:
+        shelf = page_shelf(self._kube, page)
+        files = await shelf.load()
+        self._note(page, sheets_in(files))
+        return shelf, None if files is None else sheets_in(files)
+
+    def _note(self, page: int, sheets: Mapping[str, bytes]) -> None:
+        for key in [key for key, place in self._filed.items() if place.page == page]:
+            del self._filed[key]
+        self._filed |= {key: Place(page, len(packed)) for key, packed in sheets.items()}
+
+    def _page_with_room(self, size: int) -> int | None:
+        used = Counter[int]()
+        for place in self._filed.values():
+            used[place.page] += place.size
+        return next((page for page in range(PAGES) if used[page] + size <= PAGE_BYTES), None)

@@ -1,0 +1,31 @@
+"""Only signs of life keep a workload, and its GPUs do nothing."""
+
+from collections.abc import Iterator
+
+from bailiff.text import counted
+from reaper.account.findings.pattern import Detection, SweepResult
+from reaper.model.reasons import Reason
+
+
+class CPUOnly:
+    def __init__(self) -> None:
+        self._since: dict[str, float] = {}  # by workload UID
+
+    def find(self, sweep: SweepResult) -> Iterator[Detection]:
+        before, self._since = self._since, {}
+        active = {uid: verdict for uid, verdict in sweep.verdicts.items() if verdict.reason is Reason.ACTIVE}
+        for workload in sweep.workloads if active else ():
+            verdict = active.get(workload.uid)
+            if not verdict or not verdict.sign or verdict.idle_since is None:
+                continue
+            if any(sweep.evidence.clocks[m.holder.uid].reason is not Reason.IDLE for m in workload.members):
+                continue
+            # Work between two sweeps shows only in `idle_since`.
+            since = self._since[workload.uid] = max(before.get(workload.uid, sweep.now), verdict.idle_since)
+            # The verdict outlasts the last sign for a while, and that time proves nothing.
+            if verdict.sign.at - since >= sweep.policy.findings.after:
+                message = (
+                    f"Its {counted(workload.cards, 'GPU')} did no work for {sweep.long_enough}, while "
+                    f"{verdict.sign.words}: run this part without a GPU."
+                )
+                yield Detection(workload, since, workload.cards, message)

@@ -1,0 +1,72 @@
+"""Who holds how many cards in one sweep, and in which state."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from bailiff.kube.objects import Object
+from reaper.account.sheet import NO_TEAM, UNKNOWN, Entries, Figure, Payer
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import owner_of
+from reaper.model.holders import Holder
+from reaper.model.reasons import Reason, state_of
+from reaper.model.workloads import Member, Workload
+
+_MAX_NAME = 128
+_STATE = {reason: Figure[state_of(reason).upper()] for reason in Reason}
+
+
+class Payers:
+    """Says to whom a holder's hours are charged. It caches, so a changed label shows only in a new `Payers`."""
+
+    def __init__(
+        self, team_label: str | None, namespaces: Mapping[tuple[str, str], Object], evidence: Evidence
+    ) -> None:
+        self._label, self._namespaces, self._evidence = team_label, namespaces, evidence
+        self._known: dict[str, tuple[Holder, Payer]] = {}  # by pod UID
+        self._distinct: dict[Payer, Payer] = {}  # so that equal ones are kept once
+
+    def of(self, member: Member) -> Payer:
+        holder = member.holder
+        if (known := self._known.get(holder.pod.metadata.uid)) and known[0] is holder:
+            return known[1]
+        payer = self._look_up(member)
+        if payer.model != UNKNOWN:
+            self._known[holder.pod.metadata.uid] = (holder, self._distinct.setdefault(payer, payer))
+        return payer
+
+    def _look_up(self, member: Member) -> Payer:
+        holder = member.holder
+        meta = holder.pod.metadata
+        team = meta.labels.get(self._label) if self._label else None
+        # Nodes that get their GPUs from a DRA driver may have no label for the model.
+        model = holder.node.model or next((r.model for r in self._evidence.readings_of(holder) if r.model), UNKNOWN)
+        owner = owner_of(member.chain)[:_MAX_NAME]
+        return Payer(meta.namespace, owner, team or self._team_of(meta.namespace), model[:_MAX_NAME].replace(" ", "-"))
+
+    def somebody_in(self, namespace: str) -> Payer:
+        return Payer(namespace, UNKNOWN, self._team_of(namespace), UNKNOWN)
+
+    def _team_of(self, name: str) -> str:
+        if self._label and (namespace := self._namespaces.get(("", name))):
+            return namespace.metadata.labels.get(self._label) or NO_TEAM
+        return NO_TEAM
+
+
+def cards_held(
+    workloads: Iterable[Workload], evidence: Evidence, payers: Payers, unused: Mapping[str, float]
+) -> Entries:
+    """`unused` is the cards that a finding covers, by pod UID."""
+    cards: Entries = defaultdict(float)
+    clocks, claimed = evidence.clocks, set[str]()
+    for workload in workloads:
+        for member in workload.members:
+            holder, payer = member.holder, payers.of(member)
+            uid, count = holder.pod.metadata.uid, holder.demand.cards
+            if holder.claimed:  # a claim that pods share counts once
+                count = max(0, count - len(holder.claimed & claimed))
+                claimed |= holder.claimed
+            state = _STATE[clocks[uid].reason]
+            cards[payer, state] += count
+            if uid in unused and state is Figure.BUSY:
+                cards[payer, Figure.UNDERUSED] += min(count, unused[uid])
+    return cards

@@ -1,0 +1,112 @@
+"""The accounting stage of a sweep. Its writes run in the background, so they neither delay nor fail a sweep."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import structlog
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.policy.model import Policy
+from reaper.account.findings.finder import Finder, unused_cards
+from reaper.account.findings.pattern import SweepResult
+from reaper.account.findings.publisher import FindingsPublisher
+from reaper.account.holdings import Payers
+from reaper.account.writer import LedgerWriter, sweeps_between_writes, valid_for
+from reaper.decide.state import Verdict
+from reaper.judge.clock import freshness
+from reaper.judge.evidence import Evidence
+from reaper.model.methods import RESERVATION_NAMESPACES
+from reaper.model.workloads import Workload
+from reaper.observe.inventory import Inventory
+from reaper.store.configmap import Superseded, TooNew
+from reaper.store.state import StateStore
+from reaper.tell import metrics
+from reaper.tell.reporter import Reporter
+
+log = structlog.get_logger()
+
+_RELABEL_SWEEPS = 10
+_PATIENCE = 3.0  # for the first read, and for the last write
+
+
+class Sweep(NamedTuple):
+    now: float
+    policy: Policy
+    workloads: Sequence[Workload]
+    verdicts: Mapping[str, Verdict]  # by workload UID
+
+
+class AccountStage:
+    def __init__(
+        self, kube: Kube, inventory: Inventory, evidence: Evidence, store: StateStore, reporter: Reporter
+    ) -> None:
+        self._inventory, self._evidence, self._store = inventory, evidence, store
+        self._accountant, self._finder = LedgerWriter(kube, reporter), Finder()
+        self._board = FindingsPublisher(kube, reporter, self._finder.never_reclaimed)
+        self._errand: asyncio.Task[None] | None = None
+        self._swept_at = 0.0
+        self._payers: Payers | None = None
+        self._payers_period: object = None
+        self._faults: dict[str, str] = {}
+
+    async def take_over(self, leader: str, now: float) -> None:
+        self._swept_at = now
+        self._errand = asyncio.create_task(self._attempt("ledger", self._accountant.open(now)))
+        await self.settle(_PATIENCE)
+
+    async def account(self, sweep: Sweep) -> None:
+        now, policy = sweep.now, sweep.policy
+        gap, self._swept_at = max(0, now - self._swept_at), now
+        elapsed = min(gap, freshness(policy.telemetry))
+        reasons = (verdict.reason for verdict in sweep.verdicts.values())
+        metrics.count_fleet(sweep.workloads, self._evidence.clocks, reasons, elapsed)
+        metrics.OBSERVED_SECONDS.inc(elapsed)
+
+        # A reservation pod only stands in for the fractions on its card, which are counted themselves.
+        workloads = [workload for workload in sweep.workloads if workload.meta.namespace not in RESERVATION_NAMESPACES]
+        nodes = [gpus for _, gpus in self._inventory.nodes.values()]
+        scene = SweepResult(now, policy, workloads, sweep.verdicts, self._evidence, nodes)
+        found = self._finder.find(scene, after_a_gap=gap > elapsed)
+        payers = self._payers_for(policy, now)
+        self._accountant.count(scene, now - elapsed, payers, unused_cards(found), self._store.state.reclaims)
+        self._board.pin(found, sweep.verdicts.keys(), now)
+        if self._errand is None or self._errand.done():
+            self._errand = asyncio.create_task(self._catch_up(policy, now))
+
+    def _payers_for(self, policy: Policy, now: float) -> Payers:
+        period = (policy.accounts.team_label, now // (_RELABEL_SWEEPS * policy.telemetry.interval))
+        if self._payers is None or period != self._payers_period:
+            self._payers = Payers(policy.accounts.team_label, self._inventory.namespaces.items, self._evidence)
+            self._payers_period = period
+        return self._payers
+
+    async def settle(self, patience: float | None = None) -> None:
+        """Waits for the calls that are under way."""
+        if self._errand:
+            await asyncio.wait([self._errand], timeout=patience)
+
+    async def close(self) -> None:
+        """Writes the ledger one last time. Called at shutdown, while this replica still leads."""
+        await self.settle(_PATIENCE)
+        if self._errand:
+            self._errand.cancel()
+        with suppress(TimeoutError):
+            write = self._accountant.write(self._inventory.policy.current)
+            await asyncio.wait_for(self._attempt("ledger", write), _PATIENCE)
+
+    async def _catch_up(self, policy: Policy, now: float) -> None:
+        await self._attempt("ledger", self._accountant.catch_up(policy, now))
+        await self._attempt("findings", self._board.catch_up(policy, sweeps_between_writes(policy), valid_for(policy)))
+
+    async def _attempt(self, subject: str, work: Awaitable[None]) -> None:
+        try:
+            await work
+            self._faults.pop(subject, None)
+        except (ApiError, TooNew, Superseded) as error:
+            if self._faults.get(subject) != str(error):
+                log.warning(f"{subject} not stored", cause=str(error))
+            self._faults[subject] = str(error)
+        except Exception:  # nobody awaits this task, so a bug would otherwise go unseen
+            log.exception(f"{subject} not stored")

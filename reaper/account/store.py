@@ -1,0 +1,101 @@
+"""Loads and saves the books, and reads past days. Everything here raises ApiError and TooNew."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from datetime import date
+
+import structlog
+
+from bailiff.kube.client import Kube
+from bailiff.times import DAY
+from reaper.account.archive import Archive, page_shelf, sheets_in
+from reaper.account.open_ledger import Head, OpenLedger
+from reaper.account.sheet import MAX_BYTES, compress, date_of, day_at, decompress, opened_at, pack, unpack
+from reaper.store.configmap import Shelf
+
+log = structlog.get_logger()
+
+HEAD = "head"  # the end of the ConfigMap's name, and the file in it
+_MAX_UNFILED_BYTES = 1.5 * MAX_BYTES  # the head must fit its ConfigMap even while no page can be written
+
+
+class LedgerStore:
+    def __init__(self, kube: Kube) -> None:
+        self._kube, self._shelf = kube, Shelf(kube, HEAD)
+
+    async def load(self, now: float) -> OpenLedger:
+        """`now` is where a new ledger begins."""
+        files = await self._shelf.load() or {}
+        sheets = sheets_in(files)
+        try:
+            if files:
+                head = decompress(files.get(HEAD, b""), Head)
+                sheet = unpack(sheets.get(head.open, b"")) if head.open else None
+                return OpenLedger(head, sheet, {key: packed for key, packed in sheets.items() if key != head.open})
+        except ValueError as error:
+            log.error("the ledger's head cannot be read, and is replaced", cause=str(error))
+        ledger = OpenLedger(Head(now, now), closed=sheets)
+        await Archive(self._kube, ledger.head.filed).survey()
+        return ledger
+
+    async def save(self, ledger: OpenLedger, retention: float) -> None:
+        """Also raises Superseded. Sweeps may add to `books` meanwhile."""
+        # Only what the head has stored as closed is filed, so a former leader can file nothing different.
+        closed = await self._save_head(ledger)
+        filed = ledger.head.filed
+        archive, before = Archive(self._kube, filed), dict(filed)
+        for key, packed in closed.items():
+            await archive.file(key, packed)
+            ledger.closed.pop(key, None)
+        await archive.remove(_expired(ledger.head, retention))
+        if closed or filed != before:
+            await self._save_head(ledger)
+
+    async def _save_head(self, ledger: OpenLedger) -> dict[str, bytes]:
+        while sum(map(len, ledger.closed.values())) > _MAX_UNFILED_BYTES:
+            log.error("a day could not be filed, and is dropped", day=min(ledger.closed))
+            del ledger.closed[min(ledger.closed)]
+        # No await between these, so that they describe one moment.
+        head, key, sheet, closed = compress(ledger.head), ledger.head.open, ledger.sheet.copy(), dict(ledger.closed)
+        current = {key: await asyncio.to_thread(pack, sheet)} if key else {}
+        await self._shelf.save({HEAD: head} | closed | current)
+        return closed
+
+
+def _expired(head: Head, retention: float) -> list[str]:
+    # A clock that has jumped years ahead must not wipe the history, so age counts from the last filed day too.
+    now = min(head.through, max(map(opened_at, head.filed), default=0) + 2 * DAY)
+    oldest = day_at(max(0, now - retention), head.time_zone).isoformat()
+    return [key for key in head.filed if date_of(key) < oldest]
+
+
+class StoredLedger:
+    """The ledger as stored, read-only, for reports and the digest."""
+
+    def __init__(self, kube: Kube, files: Mapping[str, bytes]) -> None:
+        """Raises ValueError."""
+        self.head = decompress(files.get(HEAD, b""), Head)
+        self._kube, self._unfiled = kube, sheets_in(files)
+
+    @classmethod
+    async def read(cls, kube: Kube) -> "StoredLedger | None":
+        files = await Shelf(kube, HEAD).load()
+        return None if files is None else cls(kube, files)
+
+    @property
+    def began(self) -> float:
+        return min(map(opened_at, [*self._unfiled, *self.head.filed]), default=self.head.through)
+
+    async def sheets(self, first: date, last: date) -> AsyncIterator[tuple[str, bytes]]:
+        """The key and packed sheet of each day in the range, reading only the pages needed. A lost sheet is empty."""
+
+        def wanted(key: str) -> bool:
+            return first.isoformat() <= date_of(key) <= last.isoformat()
+
+        filed = {key: place.page for key, place in self.head.filed.items() if wanted(key) and key not in self._unfiled}
+        for page in sorted(set(filed.values())):
+            files = await page_shelf(self._kube, page).load() or {}
+            for key in (key for key, own in filed.items() if own == page):
+                yield key, files.get(key, b"")
+        for key in filter(wanted, self._unfiled):
+            yield key, self._unfiled[key]

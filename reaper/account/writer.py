@@ -1,0 +1,118 @@
+"""Keeps the ledger for one leader: `count` works in memory, and `catch_up` makes the API calls."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+import structlog
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.policy.model import Policy
+from bailiff.times import MINUTE
+from reaper.account import digest, winnings
+from reaper.account.counters import COUNTERS
+from reaper.account.findings.pattern import SweepResult
+from reaper.account.holdings import Payers, cards_held
+from reaper.account.open_ledger import OpenLedger
+from reaper.account.sheet import Entries
+from reaper.account.store import LedgerStore
+from reaper.model.reclaims import Reclaim
+from reaper.store.configmap import Superseded, TooNew
+from reaper.tell import metrics
+from reaper.tell.reporter import Reporter
+
+log = structlog.get_logger()
+
+_EVERY_SWEEPS = 10
+_EVERY = 5 * MINUTE
+_CHECKS_PER_SWEEP = 5
+
+
+def sweeps_between_writes(policy: Policy) -> int:
+    return max(1, min(_EVERY_SWEEPS, math.floor(_EVERY / policy.telemetry.interval)))
+
+
+def valid_for(policy: Policy) -> float:
+    """For how many seconds a reader may treat the stored ledger as current."""
+    return 2 * sweeps_between_writes(policy) * policy.telemetry.interval + policy.telemetry.max_gap
+
+
+class LedgerWriter:
+    def __init__(self, kube: Kube, reporter: Reporter) -> None:
+        self._kube, self._reporter, self._store = kube, reporter, LedgerStore(kube)
+        self._ledger: OpenLedger | None = None  # while there are none, time goes by unobserved
+        self._sweeps_to_write = 0
+
+    async def open(self, now: float) -> None:
+        self._ledger = self._ledger or await self._store.load(now)
+
+    def count(
+        self, sweep: SweepResult, start: float, payers: Payers, unused: Mapping[str, float], reclaims: Sequence[Reclaim]
+    ) -> None:
+        """Counts the time from `start` to this sweep."""
+        now, policy, workloads = sweep.now, sweep.policy, sweep.workloads
+        cards = cards_held(workloads, sweep.evidence, payers, unused)
+        COUNTERS.settings = policy.accounts
+        COUNTERS.add(cards, now - start)
+        self._sweeps_to_write -= 1
+        if (ledger := self._ledger) is None:
+            return
+        head, seconds = ledger.head, ledger.book(cards, start, now, policy.time_zone)
+        if winnings.open_wins(head, reclaims, workloads, payers, policy):
+            self._sweeps_to_write = 0  # write now: once the workload has gone, nothing else says whose it was
+        _enter(ledger, winnings.follow_wins(head, reclaims, workloads, seconds, now))
+        _enter(
+            ledger, winnings.follow_trials(head, workloads, sweep.verdicts, sweep.evidence.clocks, payers, seconds, now)
+        )
+
+    async def catch_up(self, policy: Policy, now: float) -> None:
+        """Raises ApiError, TooNew and Superseded."""
+        if ledger := self._ledger:
+            await self._confirm_wins(ledger, now)
+        if self._sweeps_to_write > 0:
+            return
+        if ledger is None:
+            await self.open(now)
+            return
+        self._sweeps_to_write = sweeps_between_writes(policy)
+        await self.write(policy)
+        await self._send_digest(ledger, policy, now)
+
+    async def write(self, policy: Policy) -> None:
+        if ledger := self._ledger:
+            ledger.head.valid_for = valid_for(policy)
+            try:
+                await self._store.save(ledger, policy.accounts.retention)
+            except (Superseded, TooNew):
+                self._ledger, self._sweeps_to_write = None, 0
+                raise
+            metrics.LEDGER_WRITTEN.set(ledger.head.through)
+
+    async def _confirm_wins(self, ledger: OpenLedger, now: float) -> None:
+        waiting = sorted((win for win in ledger.head.wins if win.unconfirmed > 0), key=lambda win: win.checked_at)
+        for win in waiting[:_CHECKS_PER_SWEEP]:
+            try:
+                _enter(ledger, await winnings.confirm(self._kube, ledger.head, win, now))
+            except ApiError as error:
+                log.warning("hours won not confirmed", workload=f"{win.kind}/{win.name}", cause=str(error))
+                return
+
+    async def _send_digest(self, ledger: OpenLedger, policy: Policy, now: float) -> None:
+        monday, before = digest.monday_of(now, policy.time_zone), ledger.head.digest_week
+        sent = before in (monday, monday + timedelta(7))  # another time zone can bring the last week back
+        if sent or not any("digest" in receiver.events for receiver in policy.notify):
+            return
+        notice = await digest.last_week(self._kube, policy, now)
+        ledger.head.digest_week = monday
+        try:
+            await self.write(policy)  # first, so that no other leader sends it too
+        except ApiError:
+            ledger.head.digest_week = before
+            raise
+        if notice:
+            await self._reporter.tell_digest(*notice, policy)
+
+
+def _enter(ledger: OpenLedger, entries: Entries) -> None:
+    ledger.sheet.add(entries)
+    COUNTERS.add(entries)

@@ -1,0 +1,180 @@
+"""The one gate that every destructive call goes through. It believes no cache."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from bailiff import names
+from bailiff.gpus.demand import may_hold_gpus
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Json, Object, Pod, dig
+from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES
+from bailiff.policy.model import Policy
+from reaper.act.release import Unsafe
+from reaper.act.restorer import loan_of
+from reaper.act.writes import HubError, Sendable, writes_to_reclaim
+from reaper.decide.budgets import disruption_obstacle, hourly_obstacle
+from reaper.decide.events import Clear, GateAnswer, Held, Reclaimed, Stale
+from reaper.decide.state import Step, Verdict
+from reaper.judge.clock import freshness
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import Chain, submitter_of
+from reaper.model.kinds import known_kinds
+from reaper.model.methods import Method
+from reaper.model.reasons import Obstacle, Reason
+from reaper.model.reclaims import Reclaim
+from reaper.model.workloads import Workload, group
+from reaper.observe.companions import going_with, joined_by, pods_in
+from reaper.observe.inventory import Inventory
+from reaper.observe.observer import Observer
+from reaper.store.state import StateStore
+from reaper.tell import metrics, wording
+from reaper.tell.reporter import Reporter
+
+log = structlog.get_logger()
+
+_FREE_WITHIN_INTERVALS = 10  # beyond the pods' own grace period
+_AT_THE_GATE = (Step.RECLAIM, Step.CHECK)
+_REASONS: dict[type, Reason] = {Unsafe: Reason.UNSAFE_RELEASE, HubError: Reason.HUB_UNAVAILABLE}
+
+Decide = Callable[[Workload, float], Verdict]
+
+
+@dataclass
+class Gate:
+    kube: Kube
+    inventory: Inventory
+    observer: Observer
+    evidence: Evidence
+    store: StateStore
+    reporter: Reporter
+    may_act: Callable[[], bool]
+
+    async def reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> GateAnswer:
+        """`decide` is asked again on what is read here. Observe mode and `Step.CHECK` stop short of writing."""
+        if not self.may_act():
+            return Stale()
+        try:
+            return await self._reclaim(proposed, policy, decide)
+        except ApiError as error:
+            log.warning(
+                "reclaim not made", namespace=proposed.meta.namespace, workload=proposed.top.name, cause=str(error)
+            )
+            if error.status == 429 and "disruption budget" in str(error):
+                return Held(Obstacle(Reason.DISRUPTION_BUDGET, "a PodDisruptionBudget forbids the eviction"))
+            passing = error.status in (0, 404, 409, 429) or error.status > 500
+            reason = _REASONS.get(type(error), Reason.REFUSED)
+            return Stale() if passing else Held(Obstacle(reason, str(error)[:300].rstrip(".")))
+
+    async def attempt(self, proposed: Workload, policy: Policy, decide: Decide) -> Obstacle | None:
+        """For programs that use the gate without the queue: `reclaim`, and what follows it there."""
+        outcome = await self.reclaim(proposed, policy, decide)
+        if isinstance(outcome, Reclaimed):
+            self.reporter.lifecycles.apply(proposed, outcome, time.time())
+            await self.reporter.announce_reclaim(proposed, outcome.verdict, policy)
+            return Obstacle(Reason.RECLAIMED, "")
+        return outcome.obstacle if isinstance(outcome, Held) else None
+
+    async def _reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> GateAnswer:
+        if obstacle := hourly_obstacle(self.store.state.reclaims, policy.safety.max_reclaims_per_hour, time.time()):
+            return Held(obstacle)
+        pods = await pods_in(self.kube, proposed.meta.namespace, known_kinds(policy.owners), policy)
+        workload = await self._reread(proposed, pods, policy)
+        if workload is None or not isinstance(method := workload.method, Method):
+            return Stale()
+        if obstacle := await self._obstacle(workload, [pod for pod, _ in pods], policy):
+            return Held(obstacle)
+        if (verdict := decide(workload, time.time())).step not in _AT_THE_GATE:
+            return Stale()
+        if not workload.enforced:
+            return Held(Obstacle(Reason.WOULD_RECLAIM, "")) if verdict.step is Step.RECLAIM else Clear()
+
+        why, at = wording.grounds(workload, verdict), time.time()
+        writes = await writes_to_reclaim(self.kube, self.observer.hubs, workload, method, why, policy, at)
+        # A refusal of the second must not come after the first.
+        released, *_ = [await write.send(self.kube, dry_run=True) for write in writes]
+        if verdict.step is Step.CHECK:
+            return Clear()
+        lends = workload.lends and not verdict.waived
+        loan = await loan_of(self.kube, workload, dig(released, "metadata", "generation") or 0, at) if lends else None
+        now = await self.observer.observe([workload], {m.holder.pod.spec.node_name for m in workload.members}, policy)
+        if decide(workload, now).step is not Step.RECLAIM or not await self._policy_is_current(policy):
+            return Stale()
+        if loan:
+            self.store.lend(loan)
+        await self._send(writes, workload, method, why, policy, at, now)
+        return Reclaimed(verdict)
+
+    async def _reread(self, proposed: Workload, pods: list[tuple[Pod, Chain]], policy: Policy) -> Workload | None:
+        """The workload as the API server has it now, with its companions. None if its holders have changed."""
+        name, extra = proposed.meta.namespace, policy.requests.extra_resources
+        namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
+        going = going_with([proposed], pods, policy)[proposed.uid]
+        chains = {pod.metadata.uid: chain for pod, chain in going}
+        holders = self.inventory.holders(
+            (pod for pod, _ in going if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)), policy
+        )
+        if {holder.uid for holder in holders} != set(proposed.holder_uids):
+            return None
+        held = ((holder, chains[holder.uid]) for holder in holders)
+        workload, *others = group(
+            held, policy, {("", name): namespace}, self.inventory.nodes, time.time(), chains.values()
+        )
+        return None if others or workload.uid != proposed.uid else joined_by(workload, going)
+
+    async def _obstacle(self, workload: Workload, neighbours: list[Pod], policy: Policy) -> Obstacle | None:
+        for meta in (pod.metadata for pod in workload.companions or ()):
+            if policy.exempt.covering_key(meta.namespace, meta.name, meta.labels):
+                return Obstacle(Reason.REFUSED, "one of its pods without GPUs is exempt")
+        if not workload.respects_budgets:
+            return None
+        budgets = await self.kube.list(DISRUPTION_BUDGETS.path(workload.meta.namespace), Json)
+        return disruption_obstacle(budgets, workload.pods, neighbours)
+
+    async def _send(
+        self,
+        writes: list[Sendable],
+        workload: Workload,
+        method: Method,
+        why: str,
+        policy: Policy,
+        at: float,
+        now: float,
+    ) -> None:
+        """`at` is the time in the restore record, and `now` that of the evidence."""
+        # A pod chooses its own grace period, which can be a year.
+        grace = min(workload.timeout.seconds, max(pod.spec.termination_grace_period_seconds for pod in workload.pods))
+        free_by = now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval
+        meta, pod = workload.meta, workload.members[0].holder.uid
+        entry = Reclaim(
+            at, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
+        )
+        entry = replace(entry, server=(workload.server.user, workload.server.name)) if workload.server else entry
+        entry = replace(entry, owner=submitter_of(workload.members[0].chain)[:128])
+        self.store.add(entry)
+        sent = 0
+        try:
+            await self.store.save()  # spends the budget first, and conflicts if another leader has taken over
+            if not self.may_act() or self.store.too_new or time.time() - now > freshness(policy.telemetry):
+                raise ApiError(409, "this replica no longer leads, or its evidence has aged")
+            log.info("audit", **self.reporter.describe(workload), action=method.verb, uid=meta.uid, why=why)
+            for write in writes:
+                sent += 1
+                await write.send(self.kube)
+        except ApiError as error:
+            # With no clear answer the write may have landed; the follow-up finds out.
+            if not sent or (sent == 1 and 400 <= error.status < 500):
+                self.store.settle(entry, "failed")
+            raise
+        metrics.RECLAIMS.labels(meta.namespace, method.verb).inc()
+
+    async def _policy_is_current(self, policy: Policy) -> bool:
+        """Switching to observe is the emergency stop, so it must not wait for a watch."""
+        live = self.inventory.policy
+        configmap = await self.kube.find(CONFIGMAPS.path(names.NAMESPACE, names.POLICY_CONFIGMAP), Object)
+        return live.current is policy and live.resource_version == (
+            configmap.metadata.resource_version if configmap else ""
+        )

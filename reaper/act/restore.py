@@ -1,0 +1,83 @@
+"""Undoes a release, with the caller's own rights."""
+
+from collections.abc import Callable, Sequence
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Json, dig
+from reaper.act.release import Write
+from reaper.model import record as r
+from reaper.model.kinds import ABORT, Kind
+from reaper.observe.releases import deactivated
+
+
+class NotRestorable(Exception):
+    pass
+
+
+async def restore(
+    kube: Kube, kind: Kind, path: str, *, check: Callable[[Json], None] = lambda _: None
+) -> r.ReclaimRecord:
+    """The record goes last, so a restore that is interrupted can be run again. `check` may raise NotRestorable."""
+    for last_try in (False, False, False, True):
+        try:
+            return await _restore(kube, kind, path, check)
+        except ApiError as error:
+            if error.status != 409 or last_try:  # its controller was writing its status
+                raise
+    raise AssertionError
+
+
+async def _restore(kube: Kube, kind: Kind, path: str, check: Callable[[Json], None]) -> r.ReclaimRecord:
+    document = await kube.get(path, Json)
+    check(document)
+    namespace, record = document["metadata"]["namespace"], trusted_record(kind, document)
+    scaler = await kube.find(r.SCALED_OBJECTS.path(namespace, record.keda.name), Json) if record.keda else None
+    inactive = await deactivated(kube, namespace, record)
+    for write in plan_restore(kind, path, document, record, scaler=scaler, inactive=inactive):
+        await write.send(kube)
+    return record
+
+
+def trusted_record(kind: Kind, document: Json) -> r.ReclaimRecord:
+    try:
+        record = r.record_on(document)
+    except ValueError as error:
+        raise NotRestorable(str(error)) from None
+    if record is None:
+        raise NotRestorable("it carries no record of a reclaim")
+    # Whoever can edit the workload can write this record, and an admin may be the one who acts on it.
+    if kind.switch and record.field != kind.switch.path:
+        raise NotRestorable(f"its record names {'.'.join(record.field)}, which is not how this kind is released")
+    if not kind.switch and record.field[:1] != ("spec",) and record.field[:2] != ("metadata", "annotations"):
+        raise NotRestorable("its record names a field that no reclaim sets")
+    return record
+
+
+def plan_restore(
+    kind: Kind,
+    path: str,
+    document: Json,
+    record: r.ReclaimRecord,
+    *,
+    scaler: Json | None = None,
+    inactive: Sequence[r.QueueEntry] = (),
+) -> list[Write]:
+    """`scaler` is the record's ScaledObject, and `inactive` those of its Kueue Workloads that are still deactivated."""
+    namespace, released = document["metadata"]["namespace"], r.is_released(document, record, inactive)
+    writes: list[Write] = []
+    patch: Json = {}
+    if record.keda and record.keda.before != "0" and dig(scaler, *r.KEDA_PAUSE) == "0":
+        unpause = r.nested(r.KEDA_PAUSE, record.keda.before)
+        writes.append(Write("PATCH", r.SCALED_OBJECTS.path(namespace, record.keda.name), unpause))
+    elif not released:
+        raise NotRestorable(f"it is no longer released; the reclaim of {record.at} has already been undone")
+    if record.kueue:
+        writes += [Write("PATCH", entry.path(namespace), {"spec": {"active": True}}) for entry in inactive]
+    elif record.field == ABORT.path:
+        writes.append(Write("POST", r.COMMANDS.path(namespace), r.volcano_command(document, "ResumeJob")))
+    elif released:
+        patch = r.nested(record.field, kind.switch.default if kind.switch and record.before is None else record.before)
+    body = r.guarded(patch, document, None)
+    if writes:  # those have already set its controller to work
+        del body["metadata"]["resourceVersion"]
+    return [*writes, Write("PATCH", path, body)]

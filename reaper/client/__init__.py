@@ -1,0 +1,1 @@
+"""One view of a workload, and what a person may ask. It runs with the caller's own rights."""

@@ -1,0 +1,38 @@
+"""The `keep-until` annotation, which reaches at most maxTimeout past the moment it was first seen."""
+
+from collections.abc import Mapping
+from zlib import crc32
+
+from bailiff import names
+from bailiff.times import format_duration, parse_instant
+from reaper.model.workloads import Workload
+
+
+class KeepUntil:
+    """For one sweep. `capped` is what the state must remember: when each value beyond the ceiling was first seen."""
+
+    def __init__(self, first_seen: Mapping[str, float], now: float) -> None:
+        self.capped: dict[str, float] = {}
+        self.faults: dict[str, str] = {}  # by workload UID
+        self._first_seen, self._now = first_seen, now
+
+    def follow(self, workload: Workload) -> float:
+        """Takes note of its annotations, and returns until when they keep it."""
+        latest = 0.0
+        for uid, text in workload.keep_untils().items():
+            ceiling = max(member.idle.max_timeout for member in workload.members)
+            key = f"{uid} {crc32(text.encode()):x}"
+            seen = self._first_seen.get(key, self._now)
+            try:
+                wanted = parse_instant(text)
+            except ValueError as error:
+                self.faults[workload.uid] = (
+                    f"{names.KEEP_UNTIL}: {error}. It counts as {format_duration(ceiling)} from now."
+                )
+                wanted = float("inf")
+            if wanted > seen + ceiling:
+                self.capped[key] = seen
+            latest = max(latest, min(wanted, seen + ceiling))
+        return latest
+
+    of = follow  # its released name

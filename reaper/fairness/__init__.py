@@ -1,1 +1,0 @@
-"""What one namespace does must not decide what happens to another."""

@@ -1,1 +1,0 @@
-"""JupyterHub: which pods are its servers, and stopping and starting those through its API."""

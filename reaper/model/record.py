@@ -1,0 +1,98 @@
+"""The `gpu-bailiff/reclaimed` annotation: when, why, and what a restore needs."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from bailiff import names
+from bailiff.kube.objects import Json, Partial, dig
+from bailiff.kube.resources import Resource
+from reaper.model.kinds import ABORT, Path, Switch
+
+VERSION = 1
+SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "scaledobjects")
+KEDA_PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
+KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+COMMANDS = Resource("bus.volcano.sh/v1alpha1", "commands")
+
+
+class PausedScaler(Partial, frozen=True):
+    name: str
+    before: str | None = None
+
+
+class QueueEntry(Partial, frozen=True):
+    """A Kueue Workload."""
+
+    name: str
+    api_version: str
+
+    def path(self, namespace: str) -> str:
+        version = self.api_version if self.api_version in KUEUE_VERSIONS else KUEUE_VERSIONS[0]
+        return Resource(version, "workloads").path(namespace, self.name)
+
+
+class ReclaimRecord(Partial, frozen=True):
+    version: int
+    at: str
+    why: str
+    field: Path
+    value: bool | int | str
+    before: bool | int | str | None = None
+    keda: PausedScaler | None = None
+    kueue: QueueEntry | None = None
+    kueue_slices: tuple[QueueEntry, ...] = ()  # further Workloads, of an elastic job that was growing
+
+    @property
+    def queue_entries(self) -> tuple[QueueEntry, ...]:
+        return (self.kueue, *self.kueue_slices) if self.kueue else ()
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def record_on(document: Json) -> ReclaimRecord | None:
+    """Raises ValueError for a record that cannot be used."""
+    if (text := dig(document, "metadata", "annotations", names.RECLAIMED)) is None:
+        return None
+    try:
+        if (version := dig(msgspec.json.decode(text), "version")) != VERSION:
+            raise ValueError(f"it has version {version!r}, and this gpu-bailiff reads version {VERSION}")
+        record = msgspec.json.decode(text, type=ReclaimRecord)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the annotation {names.RECLAIMED} cannot be read: {error}") from None
+    return record
+
+
+def is_released(document: Json, record: ReclaimRecord, inactive: Sequence[QueueEntry]) -> bool:
+    if record.kueue:
+        return bool(inactive)
+    if record.field == ABORT.path:
+        return dig(document, *ABORT.path) in ("Aborting", "Aborted")
+    return Switch(record.field, record.value, "").is_set(document)
+
+
+def nested(path: Path, value: object) -> Json:
+    """A merge patch that sets one field."""
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
+
+
+def guarded(patch: Json, document: Json, record: str | None) -> Json:
+    """The patch, with the record (None removes it), to be applied only if the object is still as it was read."""
+    metadata = patch.get("metadata", {})
+    annotations = metadata.get("annotations", {}) | {names.RECLAIMED: record}
+    return patch | {
+        "metadata": {"resourceVersion": document["metadata"]["resourceVersion"], "annotations": annotations}
+    }
+
+
+def volcano_command(job: Json, action: str) -> Json:
+    metadata = job["metadata"]
+    target = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": metadata["name"], "uid": metadata["uid"]}
+    return {
+        "apiVersion": COMMANDS.api_version,
+        "kind": "Command",
+        "metadata": {"generateName": f"{metadata['name'][:40]}-{action.lower()}-", "ownerReferences": [target]},
+        "action": action,
+        "target": target | {"controller": True},
+    }

@@ -1,0 +1,1 @@
+"""Reads who holds which GPUs, what those GPUs show, and what other life their holders have."""

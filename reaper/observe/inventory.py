@@ -1,0 +1,129 @@
+"""The reaper's watches, and the holders and workloads in them."""
+
+import asyncio
+import time
+from base64 import b64decode
+from collections.abc import Iterable
+from typing import Any
+
+from bailiff import names
+from bailiff.gpus.claim_shapes import slim_claim
+from bailiff.gpus.demand import may_hold_gpus
+from bailiff.gpus.nodes import GpuNode, describe, slim_node
+from bailiff.kube import resources
+from bailiff.kube.client import Kube
+from bailiff.kube.objects import Data, Node, Object, Pod, Unstructured
+from bailiff.kube.sizes import trimmed
+from bailiff.kube.watch import Cache, named
+from bailiff.policy.live import LivePolicy
+from bailiff.policy.model import Policy
+from reaper.model.chains import Link, pod_link
+from reaper.model.groups import joins_groups
+from reaper.model.holders import NO_GPUS, Holder, holder_of, slim_pod
+from reaper.model.kinds import known_kinds
+from reaper.model.workloads import Grouper, Workload
+from reaper.observe.owners import CachedOwners
+from reaper.observe.telemetry.targets import Target, endpoints, find_targets, serves
+
+
+class Inventory:
+    def __init__(self, kube: Kube) -> None:
+        self.kube = kube
+        self.policy = LivePolicy(kube, on_change=self._follow_policy)
+        self.pods = Cache(kube, resources.PODS.path(), Pod, params=resources.UNFINISHED, keep=self._keep_pod)
+        self.namespaces = Cache(kube, resources.NAMESPACES.path(), Object, keep=trimmed)
+        self._nodes = Cache(kube, resources.NODES.path(), Node, keep=slim_node)
+        self._claims = Cache(kube, resources.RESOURCE_CLAIMS.path(), Unstructured, keep=slim_claim, optional=True)
+        self._secret = Cache(
+            kube, resources.SECRETS.path(names.NAMESPACE), Data, params=named(names.CREDENTIALS_SECRET)
+        )
+        self._caches: list[Cache[Any]] = [self.pods, self.namespaces, self._nodes, self._claims, self._secret]
+        # Not among those: its rights are newer, and nothing that is reclaimed depends on it.
+        self._requests = Cache(
+            kube, resources.CONFIGMAPS.path(names.NAMESPACE), Data, params=named(names.REQUESTS_CONFIGMAP)
+        )
+        self._owners = CachedOwners(kube)
+        self._sieve = self._derived_under = self.policy.current
+        self._endpoints = endpoints(self._sieve.telemetry)
+        self._holders: dict[str, Holder] = {}
+        self._links: dict[str, Link] = {}  # by pod UID
+        self._grouper = Grouper()
+        self.nodes: dict[str, tuple[Node, GpuNode]] = {}
+
+    async def run(self) -> None:
+        async def after_the_policy() -> None:
+            await self.policy.cache.listed.wait()
+            await asyncio.gather(*(cache.run() for cache in (*self._caches, self._requests)))
+
+        try:
+            await asyncio.gather(self.policy.run(), after_the_policy())
+        finally:
+            self._owners.close()
+
+    @property
+    def in_sync(self) -> bool:
+        return self.policy.cache.in_sync and all(cache.in_sync for cache in self._caches)
+
+    def credentials(self) -> dict[str, str]:
+        secret = self._secret.items.get((names.NAMESPACE, names.CREDENTIALS_SECRET), Data())
+        return {key: b64decode(value).decode(errors="replace") for key, value in secret.data.items()}
+
+    def requests(self) -> dict[str, str]:
+        return self._requests.items.get((names.NAMESPACE, names.REQUESTS_CONFIGMAP), Data()).data
+
+    def targets(self, policy: Policy) -> list[Target]:
+        return list(find_targets(self.pods.items.values(), self._nodes.items.values(), policy.telemetry))
+
+    async def workloads(self, policy: Policy) -> list[Workload]:
+        if policy is not self._derived_under:
+            self._derived_under, self.nodes, self._holders = policy, {}, {}
+        self.nodes = {
+            name: known
+            if (known := self.nodes.get(name)) and known[0] == node
+            else (node, describe(node, policy.requests))
+            for (_, name), node in self._nodes.items.items()
+        }
+        holders = self.holders(self.pods.items.values(), policy)
+        before, self._holders, links, self._links = self._holders, {}, self._links, {}
+        for holder in holders:
+            uid = holder.pod.metadata.uid
+            self._holders[uid] = holder
+            self._links[uid] = links[uid] if before.get(uid) is holder else pod_link(holder.pod.metadata)
+        chains = await self._owners.chains(list(self._links.values()), known_kinds(policy.owners))
+        held = zip(self._holders.values(), chains, strict=True)
+        pods = (pod for pod in self.pods.items.values() if pod.metadata.uid not in self._holders)
+        others = [(pod_link(pod.metadata),) for pod in pods if joins_groups(pod.metadata, policy.group_by)]
+        return self._grouper.group(held, policy, self.namespaces.items, self.nodes, time.time(), others)
+
+    def holders(self, pods: Iterable[Pod], policy: Policy) -> list[Holder]:
+        found = []
+        for pod in pods:
+            node = self.nodes[pod.spec.node_name][1] if pod.spec.node_name in self.nodes else NO_GPUS
+            holder = self._holders.get(pod.metadata.uid)
+            if not holder or holder.pod is not pod or holder.node is not node or pod.spec.resource_claims:
+                holder = holder_of(pod, node, policy.requests, self._claims.items)
+            if holder:
+                found.append(holder)
+        return found
+
+    def _follow_policy(self) -> None:
+        old, self._sieve = self._sieve, self.policy.current
+        self._endpoints = endpoints(self._sieve.telemetry)
+        if _pods_wanted(old) != _pods_wanted(self._sieve):
+            self.pods.relist()
+
+    def _keep_pod(self, pod: Pod) -> Pod | None:
+        policy = self._sieve
+        wanted = may_hold_gpus(pod.metadata.annotations, pod.spec, policy.requests.extra_resources)
+        if wanted or any(serves(pod, endpoint) for endpoint in self._endpoints.values()):
+            return trimmed(slim_pod(pod, policy.group_by))
+        return (
+            trimmed(slim_pod(Pod(pod.metadata), policy.group_by))
+            if joins_groups(pod.metadata, policy.group_by)
+            else None
+        )
+
+
+def _pods_wanted(policy: Policy) -> object:
+    exporters = [(endpoint.namespaces, endpoint.selectors) for endpoint in endpoints(policy.telemetry).values()]
+    return policy.requests.extra_resources, policy.group_by, exporters

@@ -1,0 +1,49 @@
+"""NVIDIA's dcgm-exporter, from 1.x on."""
+
+from collections.abc import Mapping
+from sys import intern
+
+from bailiff.policy.model import Telemetry
+from reaper.model.readings import Signal
+from reaper.observe.telemetry.exporters.kind import PERCENT, Endpoint, Identity, Kind, Metric, first, named
+
+_RATIO = 8  # SM activity can pass 1 under MIG
+_FIELDS = {
+    Metric(Signal.UTILIZATION, PERCENT): "DEV_GPU_UTIL DEV_GPU_UTIL_RATIO dcgm_gpu_utilization",
+    Metric(Signal.ENCODER, PERCENT): "DEV_ENC_UTIL dcgm_enc_utilization",
+    Metric(Signal.DECODER, PERCENT): "DEV_DEC_UTIL dcgm_dec_utilization",
+    Metric(Signal.MEMORY_COPY, PERCENT): "DEV_MEM_COPY_UTIL dcgm_mem_copy_utilization",
+    Metric(Signal.ENGINE, _RATIO): "PROF_GR_ENGINE_ACTIVE PROF_GR_ENGINE_UTIL_RATIO",
+    Metric(Signal.SM, _RATIO): "PROF_SM_ACTIVE PROF_SM_UTIL_RATIO",
+    Metric(Signal.TENSOR, _RATIO): "PROF_PIPE_TENSOR_ACTIVE PROF_TENSOR_UTIL_RATIO",
+    Metric(Signal.DRAM, _RATIO): "PROF_DRAM_ACTIVE PROF_DRAM_UTIL_RATIO",
+    Metric(Signal.PCIE_TX, 1e13): "PROF_PCIE_TX_BYTES",
+    Metric(Signal.PCIE_RX, 1e13): "PROF_PCIE_RX_BYTES",
+    Metric(Signal.NVLINK_TX, 1e13): "PROF_NVLINK_TX_BYTES",
+    Metric(Signal.NVLINK_RX, 1e13): "PROF_NVLINK_RX_BYTES",
+    Metric(Signal.NVLINK, 1e8, 1e6): "DEV_NVLINK_BANDWIDTH_TOTAL DEV_NVLINK_THROUGHPUT_TOTAL",
+    Metric(Signal.SM_CYCLES, 9e18): "PROF_SM_CYCLES_ACTIVE_TOTAL",
+    Metric(Signal.PCIE_TX_TOTAL, 9e18): "PROF_PCIE_TX_BYTES_TOTAL",
+    Metric(Signal.PCIE_RX_TOTAL, 9e18): "PROF_PCIE_RX_BYTES_TOTAL",
+    Metric(Signal.MEMORY, 1e8): "DEV_FB_USED dcgm_fb_used",
+    Metric(Signal.POWER, 1e5): "DEV_POWER_USAGE DEV_BOARD_POWER_WATTS dcgm_power_usage",
+    Metric(Signal.ENERGY, 1e17, 1e-3): "DEV_TOTAL_ENERGY_CONSUMPTION dcgm_total_energy_consumption",  # to joules
+}
+_METRICS = {name if name.startswith("dcgm_") else f"DCGM_FI_{name}": metric for name, metric in named(_FIELDS).items()}
+
+
+def _endpoint(settings: Telemetry) -> Endpoint:
+    own = settings.exporter
+    return Endpoint(own.namespaces, own.selectors, own.port, scheme=own.scheme, auth=own.auth, hosts=own.hosts)
+
+
+def _identify(labels: Mapping[str, str]) -> Identity | None:
+    if not (card := first(labels, "uuid", "gpu_uuid").lower()):
+        return None
+    device = f"{card}/{labels['gpu_i_id']}" if "gpu_i_id" in labels else card
+    claimed_as = f"{labels.get('dra_pool_name', '')}/{labels['dra_device_name']}" if "dra_device_name" in labels else ""
+    places = (card, intern(f"gpu{labels['gpu']}")) if "gpu" in labels else (card,)
+    return Identity(device, card, places, first(labels, "modelname", "model_name"), claimed_as)
+
+
+DCGM = Kind("dcgm-exporter", _endpoint, _METRICS, _identify)

@@ -1,1 +1,0 @@
-"""Owner chains, and how each kind of workload is released and restored."""

@@ -1,1 +1,0 @@
-"""Finding the person behind a workload, and telling them."""

@@ -1,0 +1,40 @@
+"""What the reaper sees, in brief, for `status`, `doctor` and the dashboard."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from bailiff.kube.objects import Partial
+from reaper.model.signs import SourceHealth
+from reaper.store.state import SUMMARY_KEY, VERSION
+
+EVERY_SWEEPS = 10
+SUSPECTED_HANG = "SuspectedHang"  # stands for Busy
+# These keep the summary under about 450 KiB.
+
+
+class Coverage(Partial, frozen=True):
+    """Nodes whose telemetry is alike."""
+
+    count: int
+    nodes: tuple[str, ...]
+    fault: str = ""
+    scheme: str = ""  # the label that names pods
+    missing: tuple[str, ...] = ()
+
+
+class Summary(Partial, frozen=True):
+    version: int
+    at: float
+    valid_for: float
+    pods: dict[str, tuple[str, int | None]] = {}  # by short UID: the reason of its own evidence, and its utilisation
+    coverage: tuple[Coverage, ...] = ()
+    signs: tuple[SourceHealth, ...] = ()
+
+
+def decode_summary(data: Mapping[str, str]) -> Summary | None:
+    try:
+        summary = msgspec.json.decode(data.get(SUMMARY_KEY, ""), type=Summary)
+    except (ValueError, RecursionError):
+        return None
+    return summary if summary.version == VERSION else None

@@ -1,0 +1,1 @@
+"""Tells people: pod conditions, Events, metrics and notices."""

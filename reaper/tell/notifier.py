@@ -1,0 +1,248 @@
+"""Turns what happens to workloads into letters in the outbox. `people/` finds their readers, and delivers them."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+
+import aiohttp
+import structlog
+from msgspec.structs import replace
+
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Data, Json, Object
+from bailiff.policy.model import NoticeKind, Policy, Receiver
+from bailiff.policy.people import PERSONAL
+from bailiff.times import NEVER
+from reaper.decide.state import GivenWarning, Verdict
+from reaper.decide.transition import terms_of
+from reaper.model.facts import Facts
+from reaper.model.methods import Method
+from reaper.model.reclaims import Reclaim
+from reaper.model.workloads import Workload
+from reaper.store import state
+from reaper.tell import conditions, contacts, wording
+from reaper.tell.channels.webhooks import body_for
+from reaper.tell.contacts import FALLBACK, Audience, receivers_for
+from reaper.tell.dispatch import Dispatcher
+from reaper.tell.facts import facts_of
+from reaper.tell.outbox import Notice, OutboxEntry, receiver_id, recipients_of
+from reaper.tell.outbox_store import OutboxStore, most_needed
+
+log = structlog.get_logger()
+
+MAX_QUEUED = 1000  # cases, beyond those whose warning stands
+_MAX_CHAINS = 64  # of one workload, searched for contacts
+
+
+def payload(receiver: Receiver, event: NoticeKind, workload: Workload, verdict: Verdict, message: str) -> Json:
+    return body_for(receiver, event, facts_of(workload, verdict, message, "UTC"))
+
+
+class Notifier:
+    """Without `kube`, the outbox lives in memory only."""
+
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        credentials: Callable[[], Mapping[str, str]],
+        kube: Kube | None = None,
+        namespaces: Callable[[str], Object | None] = lambda _: None,
+        leads: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._kube, self._namespaces, self._store = kube, namespaces, OutboxStore(kube) if kube else None
+        self.dispatcher = Dispatcher(session, credentials, self._store, leads)
+
+    @property
+    def _entries(self) -> dict[str, OutboxEntry]:
+        return self.dispatcher.outbox.entries
+
+    async def take_over(
+        self, leader: str, workloads: list[Workload], warnings: Mapping[str, GivenWarning], policy: Policy
+    ) -> None:
+        """`notices` are the warnings that stand, now and later. Raises ApiError."""
+        dispatcher = self.dispatcher
+        dispatcher.stop()
+        dispatcher.leader, dispatcher.policy = leader, policy
+        dispatcher.stands, dispatcher.judged = warnings.__contains__, False
+        if not policy.notify or not self._kube or not self._store:
+            return
+        try:
+            dispatcher.outbox = await self._store.load()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            log.error("the outbox may not be read: apply this release's RBAC", cause=str(error))
+        live = {workload.uid: workload for workload in workloads if not workload.terminating}
+        standing = {key: entry for key, entry in self._entries.items() if entry.warning}
+        if gone := [entry for key, entry in standing.items() if key not in live]:
+            self._make_up_for_reclaims(gone, await self._kube.find(state.PATH, Data), policy)
+        for key in standing.keys() & live.keys() & warnings.keys():
+            if not _is_about(standing[key], warnings[key], conditions.tolerance(policy.telemetry)):
+                standing[key].close(time.time())  # `follow` then sends the warning that does stand
+        dispatcher.changed()  # once this is saved, a former leader's writes conflict
+
+    def swept(self, policy: Policy) -> None:
+        """Every workload has been judged, under this policy."""
+        self.dispatcher.policy, self.dispatcher.judged = policy, True
+
+    def send(
+        self, receivers: tuple[Receiver, ...], event: NoticeKind, workload: Workload, verdict: Verdict, message: str
+    ) -> None:
+        self.tell(event, workload, verdict, message, replace(self.dispatcher.policy, notify=receivers))
+
+    def tell(
+        self,
+        event: NoticeKind,
+        workload: Workload,
+        verdict: Verdict,
+        message: str,
+        policy: Policy,
+        observed: bool = False,
+    ) -> None:
+        """A warning, a withdrawal or a reclaim. What is only `observed` can be a rehearsal, and no more."""
+        if not self._is_wanted(workload, policy, observed):
+            return
+        now, known = time.time(), workload.uid in self._entries
+        facts = replace(facts_of(workload, verdict, message, policy.time_zone), observed=observed)
+        entry, told = self._entry(workload.uid, policy), self.who_is_told(workload, policy)
+        if event == "warning":
+            entry.warn(facts, now)
+            entry.contacts, entry.source = told.addresses, told.source
+            if isinstance(workload.method, Method):
+                entry.if_reclaimed = wording.reclaimed(workload, verdict, workload.method)
+            self._address_warning(entry, workload, told, policy)
+        elif event == "withdrawal":
+            self._withdraw(entry, known, facts, verdict, told, policy)
+        else:
+            self._reclaimed(entry, facts, told, policy, now)
+
+    def follow(self, workload: Workload, verdict: Verdict, warning: GivenWarning | None, policy: Policy) -> None:
+        """For each sweep: brings the outbox in line with the warning that stands, and with today's contacts."""
+        entry, observed = self._entries.get(workload.uid), not workload.enforced
+        if warning is None:
+            if entry and entry.warning:  # the last leader died between the notice and the condition
+                message = wording.withdrawal(workload, verdict)
+                self.tell("withdrawal", workload, verdict, message, policy, entry.warning.observed)
+        elif warning.terms != terms_of(workload) or verdict.waived or not self._is_wanted(workload, policy, observed):
+            return
+        elif not entry or not entry.warning:
+            warned = wording.as_warning(workload, verdict, warning.deadline)
+            self.tell("warning", workload, warned, wording.outlook(workload, warned), policy, observed)
+        else:
+            self._address_warning(entry, workload, self.who_is_told(workload, policy), policy)
+
+    def rehearse_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
+        if (entry := self._entries.get(workload.uid)) and entry.warning:
+            self.tell("reclaim", workload, verdict, entry.if_reclaimed, policy, observed=True)
+
+    def tell_of(self, event: NoticeKind, key: str, facts: Facts, told: Audience, policy: Policy) -> None:
+        """A restore, a finding or a digest."""
+        if recipients := recipients_of(event, facts.namespace, told, policy):
+            now = time.time()
+            self._entry(key, policy).add([Notice(event, to, facts, now) for to in recipients], now)
+
+    def who_is_told(self, workload: Workload, policy: Policy) -> Audience:
+        chains = (member.chain for member in workload.members[:_MAX_CHAINS])
+        return contacts.who_is_told_of_all(chains, self._namespaces(workload.meta.namespace), policy.contacts)
+
+    def tell_restore(self, facts: Facts, policy: Policy) -> None:
+        """Those who were told of its reclaim. Failing that, the namespace's contact."""
+        told = contacts.who_is_told((), self._namespaces(facts.namespace), policy.contacts)
+        if (entry := self._entries.get(facts.uid)) and entry.contacts:
+            told, facts = Audience(entry.contacts, entry.source), replace(facts, title=entry.title or facts.title)
+        self.tell_of("restore", facts.uid, facts, told, policy)
+
+    def promised(self, workload: Workload) -> float | None:
+        entry = self._entries.get(workload.uid)
+        return entry.promised(workload.requires_notice, time.time()) if entry else None
+
+    def troubles(self, workload: Workload, policy: Policy) -> dict[str, str]:
+        """What keeps its warning from someone, by the reason of an Event."""
+        found, entry = {}, self._entries.get(workload.uid)
+        personal = any(r.format in PERSONAL for r in receivers_for("warning", workload.meta.namespace, policy))
+        if personal and entry and (told := self.who_is_told(workload, policy)).dropped:
+            found["GPUContactDropped"] = contacts.dropped_in_words(told, policy.contacts)
+        waiting = [e for e in (entry.notices if entry else ()) if e.event == "warning" and not e.to.instead_of]
+        if workload.requires_notice and self.promised(workload) is None and all(each.fault for each in waiting):
+            nobody = contacts.in_words(self.who_is_told(workload, policy), workload.meta.namespace, policy)
+            cause = f"The receiver {waiting[0].to.receiver} fails: {waiting[0].fault}." if waiting else nobody
+            found["GPUNotTold"] = f"It is not reclaimed until a receiver has accepted its warning. {cause}"
+        return found
+
+    def keep_only(self, workloads: Collection[str]) -> None:
+        now, count, closed = time.time(), len(self._entries), False
+        for key, entry in self._entries.items():
+            if entry.warning and key not in workloads:
+                entry.close(now)
+                closed = True
+        entries = {key: entry for key, entry in self._entries.items() if not entry.is_over(now)}
+        room = MAX_QUEUED + sum(entry.warning is not None for entry in entries.values())
+        self.dispatcher.outbox.entries = most_needed(entries, room) if len(entries) > room else entries
+        if closed or len(self._entries) != count:
+            self.dispatcher.changed()
+
+    def _is_wanted(self, workload: Workload, policy: Policy, observed: bool) -> bool:
+        if (entry := self._entries.get(workload.uid)) and entry.warning:
+            return True
+        return bool(policy.notify and (not observed or policy.contacts.rehearsal))
+
+    def _entry(self, key: str, policy: Policy) -> OutboxEntry:
+        """To be changed at once."""
+        self.dispatcher.policy = policy
+        self.dispatcher.changed()
+        return self._entries.setdefault(key, OutboxEntry(time.time()))
+
+    def _address_warning(self, entry: OutboxEntry, workload: Workload, told: Audience, policy: Policy) -> None:
+        assert entry.warning
+        namespace, observed = workload.meta.namespace, entry.warning.observed
+        recipients = recipients_of("warning", namespace, told, policy, observed)
+        refused = {notice.to.id for notice in entry.notices if notice.refused}
+        if (personal := {to.id for to in recipients if to.address}) and personal <= refused:
+            fallback = Audience(policy.contacts.fallback, FALLBACK)
+            extra = recipients_of("warning", namespace, fallback, policy, observed)
+            recipients += [to for to in extra if to.address and to.id not in personal]
+        if entry.address_warning(recipients, workload.requires_notice, time.time()):
+            self.dispatcher.changed()
+
+    def _withdraw(
+        self, entry: OutboxEntry, known: bool, facts: Facts, verdict: Verdict, told: Audience, policy: Policy
+    ) -> None:
+        takes_warnings = {receiver_id(receiver) for receiver in receivers_for("warning", facts.namespace, policy)}
+        current = recipients_of("withdrawal", facts.namespace, told, policy, facts.observed)
+        everyone = {to.id: to for to in current} | entry.warned
+        # More time, or a warning that has lapsed, is no false alarm.
+        calm_since = verdict.calm_since or verdict.idle_since or NEVER
+        worked = entry.warning is not None and calm_since > entry.warning.deadline - entry.warning.period - 1
+        recipients = [(to, known and to.receiver in takes_warnings) for to in everyone.values()]
+        entry.withdraw(facts, recipients, worked, time.time())
+        entry.contacts = ()
+
+    def _reclaimed(self, entry: OutboxEntry, facts: Facts, told: Audience, policy: Policy, at: float) -> None:
+        current = recipients_of("reclaim", facts.namespace, told, policy, facts.observed)
+        warned = {id: to for id, to in entry.warned.items() if id in entry.accepted}
+        entry.close(at)
+        entry.notices = [notice for notice in entry.notices if notice.event != "withdrawal"]
+        entry.add([Notice("reclaim", to, facts, at) for to in (warned | {to.id: to for to in current}).values()], at)
+        entry.contacts = told.addresses if facts.reversible else ()
+        entry.source, entry.title, entry.false_alarms = told.source, facts.title, 0
+
+    def _make_up_for_reclaims(self, gone: list[OutboxEntry], stored: Data | None, policy: Policy) -> None:
+        """The gate records a reclaim before it makes it, so one that the last leader never told of shows there."""
+        reclaims: dict[str, Reclaim] = {}
+        with suppress(ValueError):
+            reclaims = {each.uid: each for each in state.decode_state(stored.data if stored else {}).reclaims}
+        for entry in gone:
+            assert entry.warning
+            reclaim = reclaims.get(entry.warning.uid)
+            if reclaim and reclaim.outcome != "failed" and reclaim.at >= entry.touched:
+                facts = replace(entry.warning, text=entry.if_reclaimed)
+                self._reclaimed(entry, facts, Audience(entry.contacts, entry.source), policy, reclaim.at)
+
+
+def _is_about(entry: OutboxEntry, warning: GivenWarning, tolerance: float) -> bool:
+    """Whether a stored case is about this warning, and not an earlier one."""
+    assert entry.warning
+    latest = max(entry.warning.deadline, entry.earned or 0, entry.held_to) + tolerance
+    return (entry.warning.verb, entry.warning.observed) == (warning.terms.verb, warning.terms.observed) and (
+        warning.deadline <= latest
+    )

@@ -1,0 +1,216 @@
+"""What each workload's people have heard, and what they have yet to hear. It does no I/O.
+
+A case holds at most one waiting warning or withdrawal for each recipient, so what is no longer true is replaced
+before it is sent.
+"""
+
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, field
+
+from bailiff.kube.objects import Partial
+from bailiff.policy.model import NoticeKind, Policy, Receiver
+from bailiff.policy.people import PERSONAL, is_allowed
+from bailiff.times import DAY, HOUR, MINUTE
+from reaper.model.facts import Facts
+from reaper.tell.channels import TIMEOUT
+from reaper.tell.contacts import Audience, receivers_for
+from reaper.tell.messages import PRECISE_BELOW
+
+MAX_RECIPIENTS = 64  # of one warning, however often its contacts are changed
+MAX_NOTICES = 128  # of one case
+FLAP_WINDOW = 6 * HOUR
+GIVE_UP_AFTER = DAY
+_RESTORABLE_FOR = 30 * DAY
+_LONGEST_DEFERRAL = 4  # notice periods
+
+
+class Recipient(Partial, frozen=True):
+    receiver: str  # its format and the keys of its secrets
+    address: str = ""  # empty for a shared receiver
+    source: str = ""
+    instead_of: str = ""  # set in a rehearsal
+
+    @property
+    def id(self) -> str:
+        return f"{self.receiver} {self.address} {'rehearsal' * bool(self.instead_of)}"
+
+    @property
+    def hears_every_turn(self) -> bool:
+        """These two formats feed logs and scripts, which count on each warning."""
+        return self.receiver.startswith(("json ", "slack "))
+
+
+class Notice(Struct, rename="camel", omit_defaults=True, eq=False):
+    event: NoticeKind
+    to: Recipient
+    facts: Facts
+    at: float
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    binding: bool = False  # a warning whose notice period runs from its acceptance
+    if_warned: bool = False  # a withdrawal that is only for those whom the warning reached
+    not_before: float = 0
+    tries: int = 0
+    fault: str = ""
+    refused: bool = False  # the receiver says that trying again will not help
+
+
+class OutboxEntry(Struct, rename="camel", omit_defaults=True):
+    """One workload's waiting letters, and what its people have been told so far."""
+
+    touched: float
+    notices: list[Notice] = field(default_factory=list, name="letters")
+    contacts: tuple[str, ...] = ()  # as of its reclaim
+    source: str = ""
+    title: str = ""
+    warning: Facts | None = None  # the warning that stands
+    if_reclaimed: str = ""  # the Event's text, should a new leader find it reclaimed
+    accepted: set[str] = set()  # the recipients of the warning that stands
+    warned: dict[str, Recipient] = {}  # those who last heard a warning, this or an earlier one
+    earned: float | None = None  # the deadline that gives a whole notice period after a warning was accepted
+    deferred_to: float = 0
+    held_to: float = 0  # a deferred warning holds the reclaim back until then
+    false_alarms: int = 0
+    withdrawn_at: float = 0
+    threads: dict[str, str] = {}  # by recipient: their last warning, which later mails follow up
+
+    def warn(self, facts: Facts, now: float) -> None:
+        """Records a new warning.
+
+        After a recent false alarm it is sent only once the workload has stayed idle to the deadline, and the notice
+        period then runs from the sending.
+        """
+        self.close(now)
+        if now - self.withdrawn_at > FLAP_WINDOW:
+            self.false_alarms = 0
+        self.warning = facts
+        if self.false_alarms and not facts.last_call:
+            periods = min(2 ** min(self.false_alarms - 1, 8), _LONGEST_DEFERRAL)
+            self.deferred_to = max(facts.deadline + (periods - 1) * facts.period, now + 1)
+
+    def address_warning(self, recipients: Sequence[Recipient], required: bool, now: float) -> bool:
+        """Queues the warning for the recipients who lack it, and for nobody else. Returns whether anything changed."""
+        assert self.warning
+        before, wanted = self.notices, {to.id: to for to in recipients if to.id not in self.accepted}
+        self.notices = [each for each in before if each.event != "warning" or each.to.id in wanted]
+        waiting = {each.to.id for each in self.notices if each.event == "warning"}
+        missing = [to for to in wanted.values() if to.id not in waiting]
+        for to in missing[: max(0, MAX_RECIPIENTS - len(self.accepted) - len(waiting))]:
+            deferred = now < self.deferred_to and not to.hears_every_turn
+            binding = (deferred or (required and self.earned is None)) and not to.instead_of
+            notice = Notice("warning", to, self.warning, now, binding=binding, not_before=self.deferred_to * deferred)
+            if self.is_true(notice, now):
+                self.notices = [each for each in self.notices if (each.event, each.to.id) != ("withdrawal", to.id)]
+                self.notices.append(notice)
+                if deferred and binding:
+                    self.held_to = max(self.held_to, _a_period_after(self.deferred_to, self.warning.period))
+        return before != self.notices
+
+    def withdraw(self, facts: Facts, recipients: Sequence[tuple[Recipient, bool]], worked: bool, now: float) -> None:
+        """Queues a withdrawal for each recipient. Where the flag beside one is True, only if a warning reached them."""
+        if worked:
+            self.false_alarms += any(not to.hears_every_turn and id in self.accepted for id, to in self.warned.items())
+            self.withdrawn_at = now
+        self.close(now)
+        self.notices = [notice for notice in self.notices if notice.event != "withdrawal"]
+        self.add([Notice("withdrawal", to, facts, now, if_warned=if_warned) for to, if_warned in recipients], now)
+
+    def close(self, now: float) -> None:
+        """No warning stands any more."""
+        self.notices = [notice for notice in self.notices if notice.event != "warning"]
+        self.warning, self.earned, self.accepted, self.if_reclaimed = None, None, set(), ""
+        self.deferred_to = self.held_to = 0
+        self.touched = now
+
+    def add(self, notices: list[Notice], now: float) -> None:
+        self.notices, self.touched = (self.notices + notices)[-MAX_NOTICES:], now
+
+    def promised(self, required: bool, now: float) -> float | None:
+        if required and self.earned is None:
+            return None
+        # Someone whose warning was deferred last heard that there is none, so the reclaim waits while their receiver
+        # is down.
+        if self.warning and self.deferred_to < now < self.deferred_to + GIVE_UP_AFTER and self._owes_a_warning():
+            return max(self.held_to, _a_period_after(now, self.warning.period))
+        return max(self.held_to, (self.earned or 0) * required) or None
+
+    def _owes_a_warning(self) -> bool:
+        return any(each.binding and not each.refused and not each.to.hears_every_turn for each in self.notices)
+
+    def deadline_in(self, notice: Notice, now: float) -> float:
+        """The deadline that this warning must name if it is sent now."""
+        if notice.binding:
+            return max(notice.facts.deadline, _a_period_after(now, notice.facts.period))
+        return max(notice.facts.deadline, self.held_to)
+
+    def is_true(self, notice: Notice, now: float) -> bool:
+        if notice.event == "warning":
+            timeless = notice.binding or notice.facts.if_needed or not notice.facts.deadline
+            return timeless or now < self.deadline_in(notice, now)
+        return now - notice.at < GIVE_UP_AFTER and (not notice.if_warned or notice.to.id in self.warned)
+
+    def accept(self, notice: Notice, named: float, now: float) -> None:
+        """Records that a receiver has accepted the letter, which may have been replaced while it was under way."""
+        current = self.discard(notice)
+        if notice.event in ("withdrawal", "reclaim"):
+            self.warned.pop(notice.to.id, None)
+        elif notice.event == "warning":
+            self.warned = dict([*self.warned.items(), (notice.to.id, notice.to)][-MAX_RECIPIENTS:])
+            self.threads = {id: self.threads.get(id, "") for id in self.warned} | {notice.to.id: notice.id}
+            if current:
+                self.accepted.add(notice.to.id)
+            if current and not notice.to.instead_of and (notice.binding or self.earned is None):
+                self.earned = max(self.earned or 0, named, now + notice.facts.period)
+                self.held_to = max(self.held_to, self.earned * notice.binding)
+
+    def discard(self, notice: Notice) -> bool:
+        waiting = notice in self.notices
+        self.notices = [each for each in self.notices if each is not notice]
+        return waiting
+
+    def next_notices(self, now: float) -> Iterator[Notice]:
+        """Each recipient's oldest letter, if its time has come."""
+        first = {notice.to.id: notice for notice in reversed(self.notices)}
+        return (notice for notice in reversed(first.values()) if notice.not_before <= now)
+
+    def is_over(self, now: float) -> bool:
+        kept_for = _RESTORABLE_FOR if self.contacts else FLAP_WINDOW
+        return not self.warning and not self.notices and now - self.touched > kept_for
+
+
+def _a_period_after(sent: float, period: float) -> float:
+    """The deadline one notice period after `sent`, plus the time that the receiver may take to accept the letter."""
+    step = MINUTE if period >= PRECISE_BELOW else 1
+    return math.ceil((sent + min(TIMEOUT, period) + period) / step) * step
+
+
+def receiver_id(receiver: Receiver) -> str:
+    return " ".join(filter(None, (receiver.format, receiver.url_key, receiver.token_key)))
+
+
+def recipients_of(
+    event: NoticeKind, namespace: str, told: Audience, policy: Policy, observed: bool = False
+) -> list[Recipient]:
+    """Who gets this notice. In observe mode (`observed`) only the rehearsal address does, if there is one."""
+    found: list[Recipient] = []
+    for receiver in receivers_for(event, namespace, policy):
+        name, personal = receiver_id(receiver), receiver.format in PERSONAL
+        if personal and policy.contacts.rehearsal:
+            instead_of = ", ".join(told.addresses) or "nobody, as no contact was found"
+            found.append(Recipient(name, policy.contacts.rehearsal, told.source, instead_of))
+        elif not observed:
+            found += [Recipient(name, to, told.source) for to in told.addresses] if personal else [Recipient(name)]
+    return list(dict.fromkeys(found))
+
+
+def receiver_of(notice: Notice, policy: Policy) -> Receiver | None:
+    """The receiver through which to send the letter; None if the policy would no longer send it."""
+    to, contacts = notice.to, policy.contacts
+    if to.address and (
+        not is_allowed(to.address, contacts) or contacts.rehearsal != (to.address if to.instead_of else None)
+    ):
+        return None
+    matching = receivers_for(notice.event, notice.facts.namespace, policy)
+    return next((receiver for receiver in matching if receiver_id(receiver) == to.receiver), None)

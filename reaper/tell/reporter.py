@@ -1,0 +1,281 @@
+"""Tells people: pod conditions, Events, notices and the log."""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+
+from bailiff.kube.client import STRATEGIC, ApiError, Kube
+from bailiff.kube.events import record_event
+from bailiff.kube.objects import Json, Meta, Unstructured
+from bailiff.kube.resources import PODS
+from bailiff.policy.model import NoticeKind, Policy
+from bailiff.times import format_instant
+from reaper.decide.events import Telling, Warned, WithdrawalTold
+from reaper.decide.lifecycles import Lifecycles, StandingWarnings
+from reaper.decide.state import Step, Verdict
+from reaper.decide.transition import notice_period
+from reaper.judge.evidence import Evidence
+from reaper.model.chains import Link
+from reaper.model.facts import Facts
+from reaper.model.methods import Method
+from reaper.model.reasons import Reason
+from reaper.model.workloads import Member, Workload
+from reaper.tell import conditions, wording
+from reaper.tell.conditions import IdleCondition
+from reaper.tell.contacts import FALLBACK, Audience
+from reaper.tell.facts import facts_of
+from reaper.tell.notifier import Notifier
+
+log = structlog.get_logger()
+
+_AT_ONCE = 8
+_SAVE_WITHIN = 2.0
+_MAX_DIGEST = 30_000  # characters
+_MAX_LOGGED = 16  # pods of one workload
+_WORTH_AN_EVENT = frozenset(
+    {
+        Reason.NEVER_STARTED,
+        Reason.UNSUPPORTED_OWNER,
+        Reason.UNSAFE_RELEASE,
+        Reason.BACKED_OFF,
+        Reason.NOT_FREED,
+        Reason.DISRUPTION_BUDGET,
+        Reason.RECLAIM_BUDGET,
+        Reason.REFUSED,
+        Reason.WOULD_RECLAIM,
+    }
+)
+
+
+class Reporter:
+    def __init__(
+        self, kube: Kube, notifier: Notifier, evidence: Evidence, lifecycles: Lifecycles | None = None
+    ) -> None:
+        self.lifecycles = lifecycles or Lifecycles()
+        self.warnings = StandingWarnings(self.lifecycles)
+        self.posted: dict[str, IdleCondition | None] = {}  # by pod UID; the watch lags behind our own writes
+        self._kube, self._notifier, self._evidence = kube, notifier, evidence
+        self._remarks: dict[tuple[str, str], str] = {}
+
+    async def take_over(self, leader: str, workloads: list[Workload], policy: Policy) -> None:
+        """For a new leader, once the lifecycles have been inherited."""
+        await self._notifier.take_over(leader, workloads, self.warnings, policy)
+
+    def promised(self, workload: Workload) -> float | None:
+        """The deadline in the last warning that a receiver has accepted, if that warning still stands.
+
+        Also what a warning will name that flood control holds back for now.
+        """
+        return self._notifier.promised(workload)
+
+    async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
+        """Returns whether every condition that claims more idleness than there is has been corrected."""
+        now, urgent, other = time.time(), [], []
+        self._notifier.swept(policy)
+        for workload, verdict in verdicts:
+            if verdict is not self.lifecycles[workload.uid].verdict:
+                self.lifecycles.apply(workload, Telling(verdict), now)
+            changes = self._changes(workload, verdict, policy, now)
+            if self.lifecycles[workload.uid].withdrawn or any(self._claims_idle(member) for member, _ in changes):
+                urgent.append((workload, verdict))
+            elif changes or verdict.step is Step.WARN:
+                other.append((workload, verdict))
+        other.sort(key=lambda pair: pair[1].step is Step.WARN)
+        urgent.sort(key=lambda pair: -len(pair[0].members))  # so that large ones cannot use up every sweep's time
+        queue = other + urgent  # taken from the end
+        unwritten = {workload.uid for workload, _ in urgent}
+        give_up = time.monotonic() + max(5, policy.telemetry.interval / 2)  # the rest waits for the next sweep
+
+        async def work() -> None:
+            while queue and time.monotonic() < give_up:
+                workload, verdict = queue.pop()
+                if await self._publish(workload, verdict, policy, give_up):
+                    unwritten.discard(workload.uid)
+
+        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        for workload, verdict in verdicts:
+            for reason, message in self._follow(workload, verdict, policy).items():
+                if time.monotonic() < give_up:
+                    await self.remark(workload, reason, message)
+        return not unwritten
+
+    async def announce(
+        self, event: NoticeKind, workload: Workload, verdict: Verdict, message: str, policy: Policy
+    ) -> bool:
+        """Returns whether the workload's Event was stored."""
+        reason = {"warning": "GPUIdle", "withdrawal": "GPUIdleWithdrawn", "reclaim": "GPUReclaimed"}[event]
+        if event != "warning":
+            self._notifier.tell(event, workload, verdict, message, policy)
+        if event == "reclaim":  # nothing else would remind the next leader
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._notifier.dispatcher.save(), _SAVE_WITHIN)
+        stored = await self._event(workload, reason, message, warning=event != "withdrawal")
+        if stored and event == "warning":  # or else it is tried again
+            self._notifier.tell(event, workload, verdict, message, policy)
+        return stored
+
+    async def announce_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
+        assert isinstance(workload.method, Method)
+        await self.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, workload.method), policy)
+
+    async def tell_restore(
+        self, namespace: str, api_version: str, kind: str, name: str, uid: str, why: str, policy: Policy
+    ) -> None:
+        """For a workload that may have no pods yet. Those who heard of its reclaim are told. `why` is a sentence."""
+        about = Link(None, Unstructured(Meta(name, namespace, uid), api_version, kind))
+        facts = Facts(
+            why,
+            namespace,
+            api_version,
+            kind,
+            name,
+            uid,
+            wording.reference(about),
+            f"{kind} {name}",
+            zone=policy.time_zone,
+        )
+        self._notifier.tell_restore(facts, policy)
+
+    async def tell_finding(self, workload: Workload, finding: str, message: str, policy: Policy) -> None:
+        """Each call is one notice, in observe mode too: a finding threatens nothing."""
+        facts = facts_of(workload, Verdict(Reason.IDLE), message, policy.time_zone)
+        told = self._notifier.who_is_told(workload, policy)
+        self._notifier.tell_of("finding", workload.uid, replace(facts, headline=finding, observed=False), told, policy)
+
+    async def tell_digest(self, subject: str, text: str, policy: Policy) -> None:
+        """Personal receivers send it to `contacts.fallback`."""
+        facts = Facts(text[:_MAX_DIGEST], headline=subject, zone=policy.time_zone)
+        self._notifier.tell_of("digest", "digest", facts, Audience(policy.contacts.fallback, FALLBACK), policy)
+
+    async def remark(self, workload: Workload, reason: str, message: str) -> None:
+        """One Event for as long as the message stays the same."""
+        if self._remarks.get((workload.uid, reason)) != message:
+            self._remarks[workload.uid, reason] = message
+            log.warning("remark", **self.describe(workload), reason=reason, message=message)
+            await self._event(workload, reason, message)
+
+    def describe(self, workload: Workload) -> Json:
+        """For a log line: the workload, and the evidence on each of its holders."""
+        evidence = {}
+        for member in workload.members[:_MAX_LOGGED]:
+            clock, pod = self._evidence.clocks[member.holder.uid], member.holder.pod
+            evidence[pod.metadata.name] = {
+                "reason": clock.reason,
+                "detail": clock.detail,
+                "idle_since": clock.idle_since and format_instant(clock.idle_since),
+                "readings": {reading.device: reading.values for reading in self._evidence.readings_of(member.holder)},
+            }
+        names = {"namespace": workload.meta.namespace, "workload": workload.top.name}
+        return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
+
+    def keep_only(self, workloads: Collection[str], pods: Collection[str]) -> None:
+        self.lifecycles.keep_only(workloads)
+        self._notifier.keep_only(workloads)
+        self.posted = {uid: posted for uid, posted in self.posted.items() if uid in pods}
+        self._remarks = {key: message for key, message in self._remarks.items() if key[0] in workloads}
+
+    def _follow(self, workload: Workload, verdict: Verdict, policy: Policy) -> dict[str, str]:
+        """Keeps its notices in step with its state. Returns what stands in their way, by the reason of an Event."""
+        state = self.lifecycles[workload.uid]
+        if verdict.reason is Reason.WOULD_RECLAIM:
+            self._notifier.rehearse_reclaim(workload, verdict, policy)
+        elif not state.withdrawn:
+            self._notifier.follow(workload, verdict, state.warning, policy)
+        return self._notifier.troubles(workload, policy) if state.warning else {}
+
+    def _claims_idle(self, member: Member) -> bool:
+        posted = self.posted.get(member.holder.uid)
+        return posted is not None and posted.since is not None
+
+    def _changes(
+        self, workload: Workload, verdict: Verdict, policy: Policy, now: float
+    ) -> list[tuple[Member, IdleCondition]]:
+        changes, warning = [], self.lifecycles[workload.uid].warning
+        tolerance = conditions.tolerance(policy.telemetry)
+        for uid, member in zip(workload.holder_uids, workload.members, strict=True):
+            current = self.posted.get(uid)
+            wanted = conditions.wanted(
+                member, self._evidence.clocks[uid], verdict, warning, current, policy.telemetry, now
+            )
+            if wanted and wanted != current and not (current and current.says_the_same(wanted, tolerance)):
+                changes.append((member, wanted))
+        return changes
+
+    async def _publish(self, workload: Workload, verdict: Verdict, policy: Policy, give_up: float) -> bool:
+        if withdrawn := self.lifecycles[workload.uid].withdrawn:
+            self.lifecycles.apply(workload, WithdrawalTold(), time.time())
+            message = wording.withdrawal(workload, verdict)
+            if withdrawn.terms.observed:
+                self._notifier.tell("withdrawal", workload, verdict, message, policy, observed=True)
+            else:
+                await self.announce("withdrawal", workload, verdict, message, policy)
+        if verdict.step is Step.WARN:
+            # The notice period runs from the Event. The condition, which a new leader believes, comes after it.
+            deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload, verdict.last_call)))
+            verdict = verdict._replace(deadline=deadline)
+            message = wording.outlook(workload, verdict)
+            if not workload.enforced:
+                await self._event(workload, "GPUIdle", message, warning=False)
+                self._notifier.tell("warning", workload, verdict, message, policy, observed=True)
+            elif not await self.announce("warning", workload, verdict, message, policy):
+                return False
+            self.lifecycles.apply(workload, Warned(deadline), time.time())
+        changes = self._changes(workload, verdict, policy, time.time())
+        deadline_text = verdict.deadline and format_instant(verdict.deadline)
+        step = verdict.step.name.lower()
+        log.info(
+            "decision",
+            **self.describe(workload),
+            step=step,
+            reason=verdict.reason,
+            detail=verdict.detail,
+            deadline=deadline_text,
+        )
+        written: list[bool] = []
+        # A Job of thousands of pods gets the rest in later sweeps, so that it keeps no other decision waiting.
+        while len(written) < len(changes) and (not written or time.monotonic() < give_up):
+            batch = changes[len(written) : len(written) + _AT_ONCE]
+            written += await asyncio.gather(
+                *(self._post(workload, member, verdict, posted) for member, posted in batch)
+            )
+        if verdict.reason in _WORTH_AN_EVENT and any(written):
+            idle = verdict.idle_since is not None
+            message = (
+                wording.outlook(workload, verdict) if idle else f"Pod {verdict.detail} holds GPUs but has not started."
+            )
+            await self.remark(workload, f"GPU{verdict.reason}", message)
+        return sum(written) == len(changes)
+
+    async def _post(self, workload: Workload, member: Member, verdict: Verdict, posted: IdleCondition) -> bool:
+        meta = member.holder.pod.metadata
+        condition = conditions.render(
+            posted, workload, member, verdict, self._evidence.readings_of(member.holder), time.time()
+        )
+        # Strategic, because a plain merge would replace the list and erase Ready.
+        patch = {"metadata": {"uid": meta.uid}, "status": {"conditions": [condition]}}
+        try:
+            await self._kube.patch(PODS.path(meta.namespace, meta.name, "status"), patch, STRATEGIC)
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("condition not written", namespace=meta.namespace, pod=meta.name, cause=str(error))
+                return False
+        self.posted[meta.uid] = posted
+        return True
+
+    async def _event(self, workload: Workload, reason: str, message: str, *, warning: bool = True) -> bool:
+        """On the workload, and on a few of its pods, which is where people look first."""
+        top = workload.top.item
+        stored = await record_event(
+            self._kube, top.api_version, top.kind, top.metadata, reason, message, warning=warning
+        )
+        pods = [m.holder.pod.metadata for m in workload.members[:_MAX_LOGGED] if m.holder.uid != top.metadata.uid]
+        if stored:
+            await asyncio.gather(
+                *(record_event(self._kube, "v1", "Pod", pod, reason, message, warning=warning) for pod in pods)
+            )
+        return stored

@@ -1,0 +1,148 @@
+"""What the reaper tells people. Events, conditions, notices and `explain` all use these sentences."""
+
+from bailiff.overrides import TimeoutInForce
+from bailiff.text import counted
+from bailiff.times import NEVER, format_duration, moment
+from reaper.decide.state import Verdict
+from reaper.decide.transition import notice_period
+from reaper.model.chains import Link
+from reaper.model.methods import Method
+from reaper.model.readings import Reading, Signal
+from reaper.model.reasons import HELD_AT_THE_GATE, Reason
+from reaper.model.workloads import Workload
+
+_TELLING = (Signal.UTILIZATION, Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL, Signal.DRAM, Signal.MEMORY, Signal.ENERGY)
+_ASKED = "Its owner asked to free it now."
+
+START_ON_HUB = 'open JupyterHub and press "Start My Server"'
+
+
+def reference(link: Link) -> str:
+    """As typed on the command line. Volcano's Job needs its group to tell it from the built-in one."""
+    group = ".batch.volcano.sh" if link.item.api_version.startswith("batch.volcano.sh/") else ""
+    return f"{link.item.kind.lower()}{group}/{link.item.metadata.name}"
+
+
+def title(workload: Workload) -> str:
+    return "its group" if workload.group else workload.top.name
+
+
+def noun(workload: Workload) -> str:
+    if isinstance(workload.method, Method) and workload.method.verb == "stop":
+        return "Jupyter server"
+    return "group of pods" if workload.group and len(workload.pods) > 1 else workload.top.item.kind
+
+
+def extend_command(workload: Workload) -> str:
+    more = min(4 * workload.timeout.seconds, *(member.idle.max_timeout for member in workload.members))
+    return f"kubectl bailiff extend -n {workload.meta.namespace} {reference(workload.top)} {format_duration(more)}"
+
+
+def restore_command(link: Link) -> str:
+    return f"kubectl bailiff restore -n {link.item.metadata.namespace} {reference(link)}"
+
+
+def idle_for(workload: Workload, verdict: Verdict) -> str:
+    return f"{counted(workload.cards, 'GPU')} idle since {moment(verdict.idle_since or 0)}"
+
+
+def rule(timeout: TimeoutInForce) -> str:
+    return f"Timeout {format_duration(timeout.seconds)}, from {timeout.source}."
+
+
+def grounds(workload: Workload, verdict: Verdict) -> str:
+    return f"{idle_for(workload, verdict)}. {_ASKED if verdict.waived else rule(workload.timeout)}"
+
+
+def as_warning(workload: Workload, verdict: Verdict, deadline: float) -> Verdict:
+    """The verdict of a warning that stands, without whatever holds its reclaim back just now."""
+    reason = Reason.WARNED if workload.enforced else Reason.WOULD_WARN
+    return verdict._replace(reason=reason, detail="", deadline=max(deadline, verdict.deadline or 0))
+
+
+def is_past_signs(verdict: Verdict) -> bool:
+    return verdict.calm_since == NEVER and verdict.sign is not None
+
+
+def evidence(readings: list[Reading]) -> str:
+    """What the verdict of idle rests on."""
+    signals = [signal for signal in _TELLING if readings and all(signal in reading.values for reading in readings)]
+    averaged = {Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL}.intersection(signals)
+    return (
+        f"No work shows in {', '.join(signals) or 'its readings'}{'' if averaged else '; these can miss short bursts'}."
+    )
+
+
+def outlook(workload: Workload, verdict: Verdict) -> str:
+    """For a workload whose holders are all idle."""
+    start, method, kind = f"{idle_for(workload, verdict)}.", workload.method, noun(workload)
+    if verdict.reason is Reason.RECLAIMED:
+        return f"{start} This {kind} is being reclaimed."
+    if verdict.deadline is None or not isinstance(method, Method):
+        lapsed = verdict.reason in HELD_AT_THE_GATE
+        return f"{start} Left alone: {verdict.detail}.{' Should that change, a new warning comes first.' * lapsed}"
+    when = f"at {moment(verdict.deadline)}"
+    if verdict.waived:
+        when = "now, as its owner asked"
+    elif verdict.reason is Reason.NOT_TOLD:
+        when = f"no sooner than {format_duration(notice_period(workload))} after its warning has reached somebody"
+    elif verdict.last_call:
+        when += ", as a waiting pod now needs its GPUs"
+    elif workload.only_if_contended:
+        when = f"after {moment(verdict.deadline)}, once a waiting pod needs its GPUs"
+    if verdict.reason is Reason.WOULD_RECLAIM:
+        outcome = f"This {kind} would have been {method.outcome} {when}"
+        return f"{start} {outcome}, but the policy only observes{_because(workload)}."
+    will = "will" if workload.enforced else "would"
+    if verdict.reason in (Reason.ACTIVE, Reason.ACTIVITY_UNKNOWN):
+        return f"{start} {_postponement(workload, verdict)}"
+    parts = [start, *_last_sign(workload, verdict), f"This {kind} {will} be {method.outcome} {when}."]
+    parts += [] if workload.enforced else [f"The policy only observes{_because(workload)}, so nothing will happen."]
+    parts += [f"Held back for now: {verdict.detail}."] if verdict.detail else []
+    if workload.enforced and verdict.reason is not Reason.IDLE and not verdict.waived:
+        parts += ["What is in memory is lost." if method.reversible else "That cannot be undone."]
+        spent = verdict.keep_limit <= verdict.deadline
+        parts += [
+            "Only work keeps it now: idle.keepLimit is used up." if spent else f"To keep it: {extend_command(workload)}"
+        ]
+    return " ".join(parts)
+
+
+def _because(workload: Workload) -> str:
+    return f" it ({workload.observed_because})" if workload.observed_because else ""
+
+
+def _postponement(workload: Workload, verdict: Verdict) -> str:
+    cause = f"But {verdict.sign.words}" if verdict.sign else f"It is not known to be idle otherwise: {verdict.detail}"
+    limit, hard = "", workload.hard_timeout
+    if hard != NEVER:
+        limit = f", up to {format_duration(hard)} of idle GPUs ({moment((verdict.idle_since or 0) + hard)})"
+    return f"{cause}. That postpones a reclaim{limit}."
+
+
+def _last_sign(workload: Workload, verdict: Verdict) -> list[str]:
+    if verdict.calm_since == NEVER:
+        return [f"Signs of life postpone a reclaim only up to {format_duration(workload.hard_timeout)} of idle GPUs."]
+    return [f"Its last sign of life was at {moment(verdict.sign.at)}: {verdict.sign.words}."] if verdict.sign else []
+
+
+def withdrawal(workload: Workload, verdict: Verdict) -> str:
+    if verdict.idle_since is None:
+        state = "working again" if verdict.reason is Reason.BUSY else f"not known to be idle ({verdict.reason})"
+        cause = f"pod {verdict.detail} is {state}"
+    elif not workload.enforced:
+        cause = f"the policy now only observes{_because(workload)}"
+    elif verdict.reason is Reason.ACTIVE and verdict.sign:
+        cause = verdict.sign.words
+    elif verdict.reason in HELD_AT_THE_GATE:
+        cause = f"it has expired, as the reclaim was held back ({verdict.detail}). A new one would come first"
+    else:
+        cause = verdict.detail or f"it now has until {moment(verdict.deadline or 0)}"
+    return f"The warning is withdrawn: {cause}."
+
+
+def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
+    undo = f"To get it back: {restore_command(workload.top)}" if method.reversible else "That cannot be undone."
+    if method.verb == "stop":
+        undo = f"To get it back, {START_ON_HUB}."
+    return f"This {noun(workload)} was {method.outcome}: {grounds(workload, verdict)} {undo}"
