@@ -1,10 +1,13 @@
 """What people read."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 from bailiff.times import parse_instant
 from reaper.model.facts import Facts
+from reaper.model.reasons import Reason
 from reaper.tell.messages import Reader, compose
 
 NOW = parse_instant("2027-01-15T13:47:10Z")
@@ -55,11 +58,35 @@ def test_a_warning_in_full():
         ("reclaim", JOB, "cannot be undone", "get it back"),
         ("reclaim", replace(LAB, waived=True), '"Free it now"', "limit"),
         ("reclaim", replace(LAB, comes_back=True), "starts again by itself", "undone"),
+        ("warning", SERVER, "files outside a persistent volume", "undone"),
+        ("warning", replace(LAB, comes_back=True), "starts again by itself", "undone"),
+        ("reclaim", replace(LAB, timeout="6m40s"), "the limit is 6 minutes 40 seconds.", "6m40s"),
+        ("reclaim", replace(JOB, gpus_left=1), "keeps 1 GPU until a new warning", "Your Job train was"),
+        ("restore", replace(LAB, blocked="its quota is full"), "cannot start yet: its quota is full", "starting again"),
+        ("withdrawal", replace(LAB, reason=Reason.IDLE), "now has until 15:02 CET", "cannot tell"),
+        ("withdrawal", replace(LAB, reason=Reason.FROZEN), "cannot tell", "has until"),
+        ("withdrawal", replace(LAB, reason=Reason.PAUSED), "admin has paused", "has until"),
+        ("withdrawal", replace(LAB, text="safety.paused is set"), "keeps its GPUs.\n", "paused"),
+        ("finding", replace(LAB, text="Pod llama-7d did no work for 1h30m."), "7d did no work for 1 hour 30", "30m"),
+        ("finding", replace(LAB, headline="NeverReclaimed", text="idle.keepLimit"), "a long time", "keepLimit"),
     ],
 )
 def test_each_case_gets_its_own_words(event, facts, said, unsaid):
     text = "\n".join(compose(event, facts, OWNER, NOW, NOW))
     assert (said in text, unsaid in text) == (True, False), text
+
+
+@pytest.mark.parametrize("link", ["", LINK])
+def test_a_warning_offers_no_keep_once_the_limit_is_used_up(link):
+    _, body = compose("warning", replace(LAB, keep_spent=True), OWNER._replace(link=link), NOW, NOW)
+    assert "as long as is allowed" in body and link in body and "keep it" not in body.lower()
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_a_withdrawal_says_why_without_a_policy_key_or_a_reason_code(reason):
+    facts = replace(LAB, reason=reason, text=f"safety.paused is set ({reason}) for 6m40s")
+    _, body = compose("withdrawal", facts, OWNER, NOW, NOW)
+    assert not re.search(rf"\w\.\w|6m40s|\({reason}|keeps its GPUs\.\n", body), body
 
 
 def test_a_deadline_on_another_day_has_its_date_in_the_subject():
