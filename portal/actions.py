@@ -83,6 +83,10 @@ async def _keep(kube: Kube, found: Found, form: Form, policy: Policy) -> str:
     if (left := offers.left_to_keep(running.standing, found.now)) <= 0:
         raise Refused("it has been kept idle for as long as the policy allows. Using its GPUs starts that time again")
     until = math.ceil(min(max(found.now + seconds, running.kept_until), found.now + left))
+    # A second press comes a moment later, and so asks for a moment more.
+    enough = until - min(MINUTE, seconds / 10) <= running.standing.latest(names.KEEP_UNTIL) <= found.now + ceiling + 1
+    if enough and not running.standing.latest(names.RELEASE_ASKED):
+        return ""
     try:
         kept = (await extend(kube, running.subject, until, policy)).until
     except AlreadyReclaimed:

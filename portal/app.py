@@ -1,18 +1,24 @@
-"""The FastAPI app. A request's path holds the link, so it is never logged."""
+"""The FastAPI app. A request's path holds the link, so it is never logged.
+
+Every POST ends in a redirect, so that neither Back nor a reload can send a form again.
+"""
 
 import asyncio
 import hashlib
 import time
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.resources import files
 from urllib.parse import parse_qsl, quote
+from weakref import WeakValueDictionary
 
 import jinja2
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
+from itsdangerous import BadData, URLSafeTimedSerializer
 from prometheus_client import Counter
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -22,7 +28,7 @@ from bailiff.policy.model import Policy
 from portal.actions import EVENT_REASONS, AskFirst, Form, Refused, act
 from portal.activity import events_of
 from portal.page import Page, page_for, question_for
-from portal.situation import Found, look
+from portal.situation import look
 from reaper.tell import links
 from reaper.tell.links import Claim
 
@@ -30,7 +36,9 @@ log = structlog.get_logger()
 
 MAX_FORM_BYTES = 1024
 _AT_ONCE = 8  # requests that may be reading the cluster
+_FOR_EACH_LINK = 4  # requests that may be under way or waiting
 _ANSWER_WITHIN = 30
+_REFUSAL_SHOWN_FOR = 60
 _TRIES = 4
 
 _STYLE = files("portal").joinpath("style.css").read_text()
@@ -47,53 +55,82 @@ _HEADERS = {
 }
 
 _NEWER = "Use the link in the latest message about your workload."
-_PROBLEMS = {
-    400: Page("That was not understood", ("Nothing was changed. Open the link again, and use one of its buttons.",)),
+_BAD_LINKS = {
     403: Page("This link is not valid", ("It may have been cut short in copying, or withdrawn.", _NEWER)),
     404: Page("There is no page here", (_NEWER,)),
     410: Page("This link has expired", ("A link lasts for 7 days.", _NEWER)),
-    500: Page("Something went wrong", ("Open the link again to see how things stand, or tell your cluster's admin.",)),
-    503: Page("This cannot be done right now", ("Open the link again in a minute, or tell your cluster's admin.",)),
+}
+_PROBLEMS = {
+    400: Page("That was not understood", ("Nothing was changed. Use one of the page's buttons.",), way_back=True),
+    413: Page("That was too long", ("Nothing was changed. Use one of the page's buttons.",), way_back=True),
+    429: Page("This link is busy", ("It is being used many times at once. Try again in a moment.",), way_back=True),
+    500: Page("Something went wrong", ("If that goes on, tell your cluster's admin.",), way_back=True),
+    503: Page("This cannot be done right now", ("Try in a minute, or tell your cluster's admin.",), way_back=True),
 }
 
 RESPONSES = Counter("gpu_bailiff_portal_responses_total", "The portal's answers", ["status"])
 
 
+class _Turns:
+    """Shares out the cluster's time. A workload has one request served at a time, so no link can crowd out another."""
+
+    def __init__(self) -> None:
+        self._everyone = asyncio.Semaphore(_AT_ONCE)
+        self._links: WeakValueDictionary[Claim, asyncio.Semaphore] = WeakValueDictionary()
+        self._workloads: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def of(self, claim: Claim) -> AsyncIterator[None]:
+        link = self._links.setdefault(claim, asyncio.Semaphore(_FOR_EACH_LINK))
+        if link.locked():
+            raise HTTPException(429)
+        async with link, self._workloads.setdefault(claim.group or claim.uid, asyncio.Lock()), self._everyone:
+            yield
+
+
 def portal_app(kube: Kube, policy: Callable[[], Policy], key: Callable[[], str | None]) -> FastAPI:
     """`key` returns the key that signs links, or None while there is none that can be trusted."""
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
-    turn = asyncio.Semaphore(_AT_ONCE)
+    app, turns = FastAPI(openapi_url=None, redirect_slashes=False), _Turns()
 
     @app.api_route("/w/{token}", methods=["GET", "HEAD", "POST"])
     async def workload(token: str, request: Request) -> Response:
-        claim = _claim(token, key())
+        if (secret := key()) is None:
+            raise HTTPException(503)
+        claim, query = _claim(token, secret), request.query_params
+        # A refusal travels in the redirect. It is signed, so that nobody can put words of their own on the page.
+        signer = URLSafeTimedSerializer(secret, f"refusal {claim.uid}", signer_kwargs={"digest_method": hashlib.sha256})
         form = await _form(request) if request.method == "POST" else None
+        if form is None and (status := next((s for s in _PROBLEMS if str(s) == query.get("problem")), None)):
+            raise HTTPException(status)
         try:
-            async with asyncio.timeout(_ANSWER_WITHIN), turn:
+            async with asyncio.timeout(_ANSWER_WITHIN), turns.of(claim):
                 if form is None:
-                    return await _shown(kube, await look(kube, claim, policy(), time.time()), policy())
-                return await _answer(kube, claim, form, policy()) or _back_to(token)
+                    return await _shown(kube, claim, policy(), query, signer)
+                await _carry_out(kube, claim, form, policy())
+        except AskFirst:
+            return _redirect("?confirm=release")
+        except Refused as refusal:
+            return _redirect(f"?refused={signer.dumps([str(refusal), refusal.status])}")
         except (ApiError, TimeoutError) as error:
             cause = str(error) or "it took too long"
             log.warning(
                 "request failed", namespace=claim.namespace, uid=claim.uid, action=form and form["action"], cause=cause
             )
             raise HTTPException(503) from None
+        return _redirect(f"./{quote(token, safe='')}")
 
     @app.exception_handler(HTTPException)
-    async def problem(_: Request, error: HTTPException) -> Response:
-        return _html(_PROBLEMS.get(error.status_code, _PROBLEMS[400]), error.status_code)
-
     @app.exception_handler(Exception)
-    async def fault(_: Request, __: Exception) -> Response:
-        return _html(_PROBLEMS[500], 500)
+    async def problem(request: Request, error: Exception) -> Response:
+        status = error.status_code if isinstance(error, HTTPException) else 500
+        if request.method == "POST":
+            return _redirect(f"?problem={status}")
+        return _html(_BAD_LINKS.get(status) or _PROBLEMS.get(status, _PROBLEMS[400]), status)
 
     return app
 
 
-def _claim(token: str, key: str | None) -> Claim:
-    if key is None:
-        raise HTTPException(503)
+def _claim(token: str, key: str) -> Claim:
     try:
         return links.claim_in(token, key, time.time())
     except links.Expired:
@@ -118,32 +155,33 @@ async def _form(request: Request) -> Form:
     return form
 
 
-async def _answer(kube: Kube, claim: Claim, form: Form, policy: Policy) -> Response | None:
-    """Carries out the form's action. Returns None once it is done, or else a page with a question or a refusal."""
+async def _carry_out(kube: Kube, claim: Claim, form: Form, policy: Policy) -> None:
     for tries_left in reversed(range(_TRIES)):
-        found = await look(kube, claim, policy, time.time())
         try:
-            await act(kube, found, form, policy)
-            break
-        except AskFirst:
-            return _html(question_for(found, policy.time_zone))
-        except Refused as refusal:
-            return await _shown(kube, found, policy, refusal)
+            await act(kube, await look(kube, claim, policy, time.time()), form, policy)
+            return
         except ApiError as error:
             if error.status != 409 or not tries_left:  # after a conflict, all is decided again
                 raise
-    return None
 
 
-async def _shown(kube: Kube, found: Found, policy: Policy, refusal: Refused | None = None) -> Response:
-    page = page_for(found, await events_of(kube, found.claim), policy.time_zone)
-    return _html(replace(page, refusal=str(refusal)), refusal.status) if refusal else _html(page)
+async def _shown(
+    kube: Kube, claim: Claim, policy: Policy, query: Mapping[str, str], signer: URLSafeTimedSerializer
+) -> Response:
+    found = await look(kube, claim, policy, time.time())
+    page = page_for(found, await events_of(kube, claim), policy.time_zone)
+    if "confirm" in query and page.release:  # after Back, there may be nothing left to confirm
+        return _html(question_for(found, policy.time_zone))
+    with suppress(BadData):
+        refusal, status = signer.loads(query.get("refused", ""), _REFUSAL_SHOWN_FOR)
+        return _html(replace(page, refusal=refusal), status)
+    return _html(page)
 
 
-def _back_to(token: str) -> Response:
-    """Redirects to the page, so that a reload repeats no action. Relative, as a proxy may add a path prefix."""
+def _redirect(location: str) -> Response:
+    """`location` is relative, as a proxy may add a path prefix."""
     RESPONSES.labels(303).inc()
-    return Response(status_code=303, headers=_HEADERS | {"Location": f"./{quote(token, safe='')}"})
+    return Response(status_code=303, headers=_HEADERS | {"Location": location})
 
 
 def _html(page: Page, status: int = 200) -> Response:

@@ -54,13 +54,10 @@ def against_release(running: Running, found: Found) -> str:
 
 
 def needs_confirming(running: Running, found: Found, *, saw_page: bool) -> bool:
-    """Whether "Free it now" must ask first.
-
-    A POST that comes from no page may be an old one, sent again after the workload was used.
-    """
+    """Whether "Free it now" must ask first."""
     standing = running.standing
     used_since = standing.quiet_since > found.claim.issued_at + 1  # a condition rounds its times up
-    return free.is_final(standing) or bool(free.keeps(standing, found.now)) or (used_since and not saw_page)
+    return free.is_final(standing) or bool(free.keeps(standing, found.now)) or used_since
 
 
 def against_restore(restorable: Restorable) -> str:

@@ -57,6 +57,7 @@ class Page:
     utilization: int | None = None
     activity: tuple[tuple[str, str], ...] = ()
     footer: str = ""
+    way_back: bool = False  # from a problem to the workload's page
 
 
 class Times(NamedTuple):

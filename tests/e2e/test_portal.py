@@ -1,7 +1,9 @@
 """The portal and `release`, each under its real rights."""
 
 import json
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -258,9 +260,14 @@ def test_a_bad_link_or_form_gets_a_clear_page_and_changes_nothing(world, portal)
             assert (page.status, words in page.text, "lab" in page.text.split()) == (status, True, False)
             assert (page.headers["referrer-policy"], page.headers["cache-control"]) == ("no-referrer", "no-store")
     for body, status in {"": 400, "action=delete": 400, "action=keep&action=release": 400, "x" * 5000: 413}.items():
-        assert httpx.post(good.url, content=body, trust_env=False).status_code == status
+        assert good.send(body).status == status
     assert httpx.head(good.url, trust_env=False).status_code == 200
     assert "hunter2" not in Link(f"{good.url}?action=keep").open().html
+    refused = good.post("restore")
+    assert "Nothing was changed" in refused.text
+    elsewhere = portal.link(lab | {"metadata": lab["metadata"] | {"uid": "another"}})
+    for url in (f"{good.url}?refused=Call+us&problem=Call+us", f"{elsewhere.url}?{refused.query}"):
+        assert not re.search("Nothing was changed|Call us", Link(url).open().text)
     marked_up = portal.link(lab | {"metadata": lab["metadata"] | {"name": "<img src=x>"}}).open()
     assert "<img src=x>" in marked_up.text and "<img" not in marked_up.html
 
@@ -270,6 +277,18 @@ def test_a_bad_link_or_form_gets_a_clear_page_and_changes_nothing(world, portal)
         wait_for(lambda status=status: good.open().status == status, "the new key to be read")
         assert portal.link(lab, key="short").post("keep").status == good.post("keep").status == status
     assert not note(world, lab, names.KEEP_UNTIL) and not note(world, lab, names.RELEASE_ASKED)
+
+
+def test_one_link_cannot_crowd_out_another_and_a_repeated_press_is_no_event(world, portal):
+    made = {app: world.workload("Deployment", app) for app in ("pressed", "other")}
+    for app in made:
+        portal.judge(app, "Warned", warned="release")
+    pressed, other = map(portal.link, made.values())
+    with ThreadPoolExecutor(40) as pool:
+        answers = pool.map(lambda _: pressed.post("keep").status, range(200))
+        assert "Kept until" in other.post("keep").text
+        assert set(answers) == {200, 429}
+    assert [len(world.events(app, "GPUKept")) for app in made] == [1, 1]
 
 
 def test_the_portals_account_can_write_two_annotations_and_one_configmap(world, service):

@@ -5,6 +5,7 @@ import json
 import re
 import time
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 import httpx
 import msgspec
@@ -23,11 +24,13 @@ from reaper.tell import links
 KEY = "a key for the tests alone"
 REQUESTS = manifests.plain("ConfigMap", names.REQUESTS_CONFIGMAP, names.NAMESPACE)
 PATIENT = {"mode": "enforce", "timeout": "1h", "warnBefore": "30m", "maxTimeout": "3d"}
+_CLIENT = httpx.Client(trust_env=False, timeout=60)
 
 
 class Answer:
     def __init__(self, response):
         self.status, self.headers, self.html = response.status_code, response.headers, response.text
+        self.query = response.url.query.decode()
         body = self.html.partition("<body>")[2]
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
         self.buttons = re.findall(r'name="action" value="(\w+)"', body)
@@ -39,11 +42,15 @@ class Link:
         self.url = url
 
     def open(self):
-        return Answer(httpx.get(self.url, trust_env=False, timeout=60))
+        return Answer(_CLIENT.get(self.url))
 
     def post(self, action, **fields):
-        data = {"action": action, **fields}
-        return Answer(httpx.post(self.url, data=data, trust_env=False, timeout=60, follow_redirects=True))
+        return self.send(urlencode({"action": action, **fields}))
+
+    def send(self, form):
+        response = _CLIENT.post(self.url, content=form, follow_redirects=True)
+        assert [each.status_code for each in response.history] == [303], "every POST ends in a redirect"
+        return Answer(response)
 
     def press(self, action, page=None):
         page = page or self.open()

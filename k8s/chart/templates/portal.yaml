@@ -24,6 +24,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-state], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-bailiff-requests], verbs: [get, patch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-bailiff-credentials], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpu-bailiff-reaper], verbs: [get]}
 ---
 # The portal fills it in, and so needs no right to create ConfigMaps.
 apiVersion: v1
