@@ -7,6 +7,10 @@ from bailiff import names
 from bailiff.policy.model import Policy, Profile
 from bailiff.times import format_duration, parse_timeout
 
+# On a pod in a dry run: the kinds of all its owners, comma-separated, which the webhook cannot see for itself.
+# It counts in no request that is stored.
+ASSUME_KINDS = "gpu-bailiff/assume-kinds"
+
 
 class TimeoutInForce(NamedTuple):
     seconds: float

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from bailiff.kube.client import ApiError, Kube
-from bailiff.logs import configure_logging
 from bailiff.policy.environment import policy_in_force
+from bailiff.service import configure_logging
 from bailiffctl.output import BAD_INPUT, NEGATIVE, fail
 
 T = TypeVar("T")

@@ -9,19 +9,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bailiff import names
-from bailiff.dry_runs import ASSUME_KINDS
 from bailiff.gpus.demand import Card, pod_demand
 from bailiff.kube.objects import Json
+from bailiff.overrides import ASSUME_KINDS
 from bailiff.policy.calendar import wall_clock
-from bailiff.policy.model import UNKNOWN, Policy, Profile, Requests, Situation, Subject
-from bailiff.rule_ids import DEFAULT_MODES
+from bailiff.policy.model import DEFAULT_MODES, UNKNOWN, Policy, Profile, Requests, Situation, Subject
 from webhook import lineage, stamping
-from webhook.facts import Cluster, Finding, PodFacts, asks_for_gpus, concerns_gpus
+from webhook.facts import Cluster, PodFacts, Violation, asks_for_gpus, concerns_gpus
 from webhook.objects import Reviewed, Template, Workload, template_of
 from webhook.patch import annotations_patch, template_patch
 from webhook.rules import check_requests, overrides
-from webhook.translation import Translation, translate
 from webhook.translation.fields import annotate
+from webhook.translation.templates import Translation, translate
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTROLLER_MANAGER = "system:kube-controller-manager"
@@ -38,8 +37,8 @@ class Submission(NamedTuple):
 
 
 class Decision(Struct, frozen=True):
-    denials: Sequence[Finding] = ()
-    warnings: Sequence[Finding] = ()
+    denials: Sequence[Violation] = ()
+    warnings: Sequence[Violation] = ()
     notes: Sequence[str] = ()
     patch: Sequence[Json] = ()
     template: Template | None = None  # with the patch applied
@@ -59,11 +58,11 @@ def mutate(submission: Submission, cluster: Cluster, now: float) -> Decision:
     profile = _profile(submission, cluster, now)
     translation = _translate(submission, profile, cluster)
     pod, notes = translation.pod, list(translation.notes)
-    denials, warnings = _grade(translation.findings, profile.requests)
+    denials, warnings = _grade(translation.violations, profile.requests)
     if denials:  # the validating hook will not be asked, so list its faults too
-        others = _grade(_findings(submission, pod, profile, cluster, now), profile.requests)[0]
-        named = {(finding.container, finding.field) for finding in denials}
-        return Decision(denials + [f for f in others if (f.container, f.field) not in named], warnings)
+        others = _grade(_violations(submission, pod, profile, cluster, now), profile.requests)[0]
+        named = {(violation.container, violation.field) for violation in denials}
+        return Decision(denials + [v for v in others if (v.container, v.field) not in named], warnings)
 
     holds_gpus = asks_for_gpus(pod, profile.requests.extra_resources) or bool(
         cluster.claims.ask(namespace, pod.spec.resource_claims)
@@ -95,8 +94,8 @@ def validate(submission: Submission, cluster: Cluster, now: float, template: Tem
     if cluster.policy.exempt.covers_namespace(submission.namespace):
         return Decision()
     profile = _profile(submission, cluster, now)
-    findings = _findings(submission, template or template_of(submission.new)[1], profile, cluster, now)
-    return Decision(*_grade(findings, profile.requests))
+    violations = _violations(submission, template or template_of(submission.new)[1], profile, cluster, now)
+    return Decision(*_grade(violations, profile.requests))
 
 
 def admit(submission: Submission, cluster: Cluster, now: float) -> Decision:
@@ -108,7 +107,9 @@ def admit(submission: Submission, cluster: Cluster, now: float) -> Decision:
     return replace(mutated, denials=validated.denials, warnings=[*mutated.warnings, *validated.warnings])
 
 
-def _findings(submission: Submission, pod: Template, profile: Profile, cluster: Cluster, now: float) -> list[Finding]:
+def _violations(
+    submission: Submission, pod: Template, profile: Profile, cluster: Cluster, now: float
+) -> list[Violation]:
     """On UPDATE only the new ones, so that what is already stored can always be scaled, labelled and deleted."""
     kind, namespace, new, old, username, _ = submission
     created_pod = kind == "Pod" and not old
@@ -116,8 +117,8 @@ def _findings(submission: Submission, pod: Template, profile: Profile, cluster: 
     daemon = kind == "DaemonSet" or username == _CONTROLLER_ACCOUNTS + "daemon-set-controller"
     daemon = daemon or (username == _CONTROLLER_MANAGER and lineage.known(kind, new.metadata)[0] == "DaemonSet")
 
-    def find(reviewed: Reviewed, template: Template) -> list[Finding]:
-        found: list[Finding] = []
+    def find(reviewed: Reviewed, template: Template) -> list[Violation]:
+        found: list[Violation] = []
         if kind != "Pod" or created_pod:
             facts = PodFacts(template, namespace, profile.requests, cluster)
             found += check_requests(facts, back_door=not daemon, mutated=created_pod and bool(username))
@@ -127,27 +128,27 @@ def _findings(submission: Submission, pod: Template, profile: Profile, cluster: 
         return found
 
     try:
-        findings = find(new, pod)
+        violations = find(new, pod)
     except ValueError:  # an amount too large to read
         if not old or template_of(old)[1].spec != pod.spec:
             raise
         return []
-    if not findings:
-        return findings
-    known: set[Finding] = set()
+    if not violations:
+        return violations
+    known: set[Violation] = set()
     if old:
         with suppress(ValueError):
             known.update(find(old, template_of(old)[1]))
-    return [finding for finding in dict.fromkeys(findings) if finding not in known]
+    return [violation for violation in dict.fromkeys(violations) if violation not in known]
 
 
-def _grade(findings: list[Finding], requests: Requests) -> tuple[list[Finding], list[Finding]]:
-    denials: list[Finding] = []
-    warnings: list[Finding] = []
-    for finding in findings:
-        mode = requests.rules.get(finding.rule) or DEFAULT_MODES[finding.rule]
+def _grade(violations: list[Violation], requests: Requests) -> tuple[list[Violation], list[Violation]]:
+    denials: list[Violation] = []
+    warnings: list[Violation] = []
+    for violation in violations:
+        mode = requests.rules.get(violation.rule) or DEFAULT_MODES[violation.rule]
         if mode != "off":
-            (denials if mode == requests.mode == "enforce" else warnings).append(finding)
+            (denials if mode == requests.mode == "enforce" else warnings).append(violation)
     return denials, warnings
 
 

@@ -3,8 +3,7 @@
 import asyncio
 from typing import Any
 
-from bailiff.gpus.claim_shapes import slim_claim
-from bailiff.gpus.claims import Claims
+from bailiff.gpus.claims import Claims, slim_claim
 from bailiff.gpus.nodes import slim_node
 from bailiff.kube import resources
 from bailiff.kube.client import Kube

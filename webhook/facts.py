@@ -42,7 +42,9 @@ class Cluster(Struct, frozen=True):
         return Card(requests.card_memory or (self.fleet.smallest_card if self.fleet else None))
 
 
-class Finding(NamedTuple):
+class Violation(NamedTuple):
+    """A broken admission rule."""
+
     rule: str
     text: str
     container: str = ""
@@ -60,8 +62,10 @@ class Requester(Struct, frozen=True):
     amounts: Amounts
     asks: list[Ask]
 
-    def finding(self, rule: str, field: str, text: str) -> Finding:
-        return Finding(rule, text, self.container.name, field)
+    def violation(self, rule: str, field: str, text: str) -> Violation:
+        return Violation(rule, text, self.container.name, field)
+
+    finding = violation  # its released name
 
 
 class PodFacts:

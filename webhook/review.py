@@ -12,16 +12,16 @@ from bailiff.kube.objects import Data, Json, Object, Partial
 from bailiff.policy.environment import policy_from
 from bailiff.policy.shadows import shadow_warnings
 from bailiff.text import printable
-from webhook import admission, submitter
+from webhook import admission, stamping
 from webhook.admission import Decision, Submission
-from webhook.facts import Cluster, Finding
+from webhook.facts import Cluster, Violation
 from webhook.objects import WORKLOAD_KINDS, Template, Workload
 
 log = structlog.get_logger()
 Hook = Literal["mutate", "validate"]
 
 ADMISSIONS = Counter("gpu_bailiff_admissions", "Reviews answered", ["hook", "outcome"])
-FINDINGS = Counter("gpu_bailiff_admission_findings", "Faults found in reviews", ["rule", "outcome"])
+VIOLATIONS = Counter("gpu_bailiff_admission_findings", "Violations found in reviews", ["rule", "outcome"])
 _OUTCOMES = {
     (hook, outcome): ADMISSIONS.labels(hook, outcome)
     for hook in ("mutate", "validate")
@@ -81,7 +81,7 @@ def _decide(hook: Hook, request: _Request, cluster: Cluster, now: float) -> Deci
     kind = request.kind.kind
     if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
         return Decision()
-    if submitter.is_custom(request.kind.group):
+    if stamping.is_custom(request.kind.group):
         return _stamp_submitter(request, cluster) if hook == "mutate" else Decision()
     if kind == "ConfigMap" and hook == "validate":
         return _check_policy(request)
@@ -100,7 +100,7 @@ def _stamp_submitter(request: _Request, cluster: Cluster) -> Decision:
     if not old and cluster.policy.exempt.covers_namespace(request.namespace):
         return Decision()
     new = msgspec.json.decode(request.object, type=Object)
-    patch = submitter.stamp_patch(new.metadata, old.metadata if old else None, request.user_info.username)
+    patch = stamping.submitter_patch(new.metadata, old.metadata if old else None, request.user_info.username)
     return Decision(patch=patch)
 
 
@@ -114,20 +114,20 @@ def _check_policy(request: _Request) -> Decision:
     try:
         policy = policy_from(new.data, os.environ)
     except ValueError as error:
-        return Decision([Finding("policy", f"{names.POLICY_KEY}: {error}")])
-    return Decision(warnings=[Finding("policy", text) for text in shadow_warnings(policy)])
+        return Decision([Violation("policy", f"{names.POLICY_KEY}: {error}")])
+    return Decision(warnings=[Violation("policy", text) for text in shadow_warnings(policy)])
 
 
 def _fill(response: Json, decision: Decision) -> str:
     """Returns the outcome."""
-    for outcome, findings in (("denied", decision.denials), ("warned", decision.warnings)):
-        for finding in findings:
-            FINDINGS.labels(finding.rule, outcome).inc()
+    for outcome, violations in (("denied", decision.denials), ("warned", decision.warnings)):
+        for violation in violations:
+            VIOLATIONS.labels(violation.rule, outcome).inc()
     if decision.warnings or decision.notes:
         # The API server drops a warning that holds a control character.
         response["warnings"] = [printable(f"gpu-bailiff: {line}") for line in (*decision.notes, *decision.warnings)]
     if decision.denials:
-        response |= _denial([str(finding) for finding in decision.denials])
+        response |= _denial([str(violation) for violation in decision.denials])
         return "denied"
     if decision.patch:
         response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(decision.patch)}  # bytes encode as base64

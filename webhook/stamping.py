@@ -1,11 +1,13 @@
-"""The annotations that the webhook puts on a new GPU pod, and what it tells the submitter."""
+"""The annotations that the webhook puts on a new GPU pod or a custom resource, and what it tells the submitter."""
 
 from collections.abc import Mapping
 
 from bailiff import names
+from bailiff.kube.objects import Json, Meta
 from bailiff.overrides import timeout_in_force
 from bailiff.policy.model import Profile
 from bailiff.times import NEVER, format_duration, format_instant
+from webhook.patch import annotations_patch
 from webhook.rules import overrides
 
 
@@ -23,12 +25,12 @@ def cap(annotations: Mapping[str, str], profile: Profile, now: float) -> tuple[d
     """For a controller's pod, where a denial would reach nobody and stop the workload. Returns changes and warnings."""
     changes, warnings = {}, []
     ceiling = profile.idle.max_timeout
-    for finding in overrides.check(annotations, profile.idle, now):
-        if finding.field == names.IDLE_TIMEOUT:
-            changes[finding.field] = format_duration(ceiling)
+    for violation in overrides.check(annotations, profile.idle, now):
+        if violation.field == names.IDLE_TIMEOUT:
+            changes[violation.field] = format_duration(ceiling)
         elif ceiling != NEVER:
-            changes[finding.field] = format_instant(now + ceiling)
-        warnings.append(f"{finding} It counts as {changes.get(finding.field, 'never')}.")
+            changes[violation.field] = format_instant(now + ceiling)
+        warnings.append(f"{violation} It counts as {changes.get(violation.field, 'never')}.")
     return changes, warnings
 
 
@@ -41,3 +43,19 @@ def rule_in_words(workload: Mapping[str, str], pod: Mapping[str, str], profile: 
     ceiling = profile.idle.max_timeout
     limit = "" if ceiling == NEVER else f", up to {format_duration(ceiling)}"
     return f"{after} {outcome}. To change that time, set the annotation {names.IDLE_TIMEOUT}{limit}."
+
+
+def is_custom(group: str) -> bool:
+    return group not in ("", "apps", "batch")
+
+
+def submitter_patch(new: Meta, old: Meta | None, username: str) -> list[Json]:
+    """Records who submitted a custom resource, since its pods are created by an operator's account.
+
+    That never changes afterwards: KServe copies annotations to its pods, and would restart them.
+    """
+    person = "" if username.startswith("system:") else username
+    submitter = old.annotations.get(names.OWNER) if old else person
+    if not submitter or new.annotations.get(names.OWNER) == submitter:
+        return []
+    return list(annotations_patch("", new, {**new.annotations, names.OWNER: submitter}))

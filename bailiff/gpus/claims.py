@@ -6,13 +6,15 @@ from msgspec import Struct
 
 from bailiff.gpus.demand import Ask
 from bailiff.gpus.stacks import STACKS, Stack
-from bailiff.kube.objects import Json, Pod, PodClaim, Unstructured, dig
+from bailiff.kube.objects import Json, Meta, Pod, PodClaim, Unstructured, dig
 
 Objects = Mapping[tuple[str, str], Unstructured]
 
 AMD_DRIVER = STACKS[Stack.AMD].driver
 DRIVERS = tuple(row.driver for row in STACKS.values() if row.driver)
 _CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
+_REQUEST_KEYS = ("deviceClassName", "count", "adminAccess")
+_RESULT_KEYS = ("driver", "pool", "device", "adminAccess")
 
 
 class Claims(Struct, frozen=True):
@@ -75,3 +77,26 @@ def allocated_devices(pod: Pod, claims: Objects, drivers: tuple[str, ...] = DRIV
         for result in dig(claim.status, "allocation", "devices", "results") or []
         if result.get("driver") in drivers and not result.get("adminAccess")
     )
+
+
+def slim_claim(item: Unstructured) -> Unstructured:
+    """What we read of a claim, a template or a class, in the shape of v1. The rest can fill a megabyte."""
+    spec = {"spec": _requests(item.spec["spec"])} if "spec" in item.spec else _requests(item.spec)
+    spec |= _only(item.spec, ("selectors",))  # a class's
+    results = [_only(result, _RESULT_KEYS) for result in dig(item.status, "allocation", "devices", "results") or ()]
+    status = {"allocation": {"devices": {"results": results}}} if "allocation" in item.status else {}
+    return Unstructured(Meta(item.metadata.name, item.metadata.namespace), spec=spec, status=status)
+
+
+def _requests(spec: Json) -> Json:
+    requests = [
+        {"firstAvailable": [_only(choice, _REQUEST_KEYS) for choice in request["firstAvailable"]]}
+        if request.get("firstAvailable")
+        else {"exactly": _only(request.get("exactly") or request, _REQUEST_KEYS)}  # v1beta1 has no `exactly`
+        for request in dig(spec, "devices", "requests") or ()
+    ]
+    return {"devices": {"requests": requests}} if requests else {}
+
+
+def _only(fields: Json, keys: tuple[str, ...]) -> Json:
+    return {key: fields[key] for key in keys if key in fields}

@@ -1,18 +1,21 @@
 """What GPUs a node has."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from bailiff.gpus import stacks as s
 from bailiff.gpus.demand import MIG_SLICES, Card, unit_cards
-from bailiff.gpus.register import REGISTERS, registered_cards, whole
 from bailiff.gpus.stacks import Amounts
 from bailiff.kube.objects import Condition, Node
 from bailiff.policy.model import Requests
 
-HAMI_REGISTER = s.STACKS[s.Stack.HAMI].register  # a released name
+# The annotations in which sharing stacks' device plugins list a node's cards.
+REGISTERS = {row.register: stack.value for stack, row in s.STACKS.items() if row.register}
 MODEL_LABELS = (
     *(label for row in s.STACKS.values() for label in row.model_labels),
     "cloud.google.com/gke-accelerator",
@@ -96,3 +99,29 @@ def _cards(amounts: Amounts, card: Card, requests: Requests) -> float:
         if stack and stack in s.WHOLE_DEVICE_STACKS:
             by_stack[stack] = by_stack.get(stack, 0) + float(amount) * unit_cards(name, card)
     return max(by_stack.values())
+
+
+class RegisteredCard(msgspec.Struct):
+    devmem: int = 0
+    type: str = ""
+
+
+def registered_cards(annotations: Mapping[str, str]) -> tuple[str, list[RegisteredCard]]:
+    """The stack that has registered cards on this node, if any, and those cards."""
+    for key, stack in REGISTERS.items():
+        if cards := _cards_in(annotations.get(key, "")):
+            return stack, cards
+    return "", []
+
+
+def _cards_in(text: str) -> list[RegisteredCard]:
+    """Newer plugins write JSON; older ones write `uuid,split,MiB,cores,model,...:` for each card."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text, type=list[RegisteredCard])
+    rows = [row.split(",") for row in text.split(":")]
+    return [RegisteredCard(whole(row[2]), row[4]) for row in rows if len(row) > 4]
+
+
+def whole(text: str) -> int:
+    """A count in a node's labels or annotations, or 0."""
+    return int(text) if re.fullmatch(r"[0-9]{1,12}", text) else 0

@@ -4,13 +4,10 @@ import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from bailiff.kube.objects import Container, EnvVar, Quantities
 from bailiff.quantities import Amount, parse_quantity
-
-if TYPE_CHECKING:  # the policy takes its choices and defaults from this module
-    from bailiff.policy.model import Requests
 
 
 class Stack(StrEnum):
@@ -198,6 +195,17 @@ class Partition(NamedTuple):
     mib: int | None
 
 
+class _Settings(Protocol):
+    """The policy's `requests`, which takes its own choices and defaults from this module."""
+
+    @property
+    def sharing(self) -> str: ...
+    @property
+    def memory_factor(self) -> int: ...
+    @property
+    def scheduler_name(self) -> str | None: ...
+
+
 Amounts = dict[str, Amount]
 
 
@@ -232,7 +240,7 @@ def container_amounts(container: Container, extra_resources: tuple[str, ...]) ->
     return gpu_amounts(container.resources.requests | container.resources.limits, extra_resources)
 
 
-def is_replica(resource: str, requests: "Requests") -> bool:
+def is_replica(resource: str, requests: _Settings) -> bool:
     """Whether it counts turns on a card, under time-slicing or MPS."""
     return resource.endswith(".shared") or (resource == NVIDIA_GPU and requests.sharing in ("time-slicing", "mps"))
 
@@ -248,11 +256,11 @@ def exposes_devices(container: Container) -> bool:
     return False
 
 
-def mib_per_unit(resource: str, requests: "Requests") -> int:
+def mib_per_unit(resource: str, requests: _Settings) -> int:
     return _UNITS_MIB.get(resource) or requests.memory_factor
 
 
-def scheduler_of(stack: str, requests: "Requests") -> str | None:
+def scheduler_of(stack: str, requests: _Settings) -> str | None:
     """The scheduler that a stack's pods need, if any."""
     usual = _SCHEDULERS.get(stack)
     renamed = requests.scheduler_name if requests.sharing in (stack, "none") else None

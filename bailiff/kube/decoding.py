@@ -1,14 +1,17 @@
 """Decodes the API server's JSON so that no single object, however large, deep or odd, costs us the others."""
 
 import re
+import sys
 from collections.abc import AsyncIterator, Iterable
 from typing import Generic, TypeVar
 
 import msgspec
+import structlog
 
 from bailiff.kube.objects import Meta, Object, Partial
-from bailiff.kube.omissions import report_left_out
+from bailiff.text import printable
 
+log = structlog.get_logger()
 T = TypeVar("T")
 
 PIECE_BYTES = 2 * 2**20  # of a list, decoded at a time
@@ -37,6 +40,13 @@ def decode(text: bytes | msgspec.Raw, kind: type[T]) -> T:
         return msgspec.json.decode(text, type=kind)
     except RecursionError:  # Kubernetes stores 10,000 levels
         return msgspec.json.decode(_shallow(memoryview(text))[0], type=kind)
+
+
+def report_left_out(meta: Meta, why: str) -> None:
+    if structlog.is_configured():
+        log.warning("object left out", namespace=meta.namespace, name=meta.name, cause=why)
+    else:  # in a command, whose results have stdout to themselves
+        print(printable(f"warning: {meta.namespace}/{meta.name} is left out: {why}"), file=sys.stderr)
 
 
 def report_unreadable(text: bytes | msgspec.Raw, error: msgspec.ValidationError) -> Meta:

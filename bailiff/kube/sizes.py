@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from bailiff.kube.client import ApiError
+from bailiff.kube.decoding import report_left_out
 from bailiff.kube.objects import Object
-from bailiff.kube.omissions import report_left_out
 
 T = TypeVar("T", bound=Object)
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 
 from bailiff import names
-from bailiff.policy.model import Auth, CustomOwner, Idle, Policy, Requests
-from bailiff.rule_ids import DEFAULT_MODES
+from bailiff.policy.model import DEFAULT_MODES, Auth, CustomOwner, Idle, Policy, Requests
 from bailiff.text import quoted
 from bailiff.times import format_duration
 

@@ -33,6 +33,21 @@ if TYPE_CHECKING:  # which cannot follow a computed Literal
 else:
     Sharing = Literal["none", "time-slicing", "mps", *SHARING_STACKS]
 
+# The admission rules' stable ids. Denied by default is what is known to fail, or what the admin has forbidden.
+_DENIED = """
+    idle-timeout keep-until max-gpus mixed-stacks memory-unit memory-above-card init-container scheduler-name
+    stale-annotation fraction gpu-memory overcommit-exclusive overcommit-ratio request-above-limit translation-conflict
+    percentage-range
+"""
+# Warned of is what works, or depends on a version or a setting that we cannot see.
+_WARNED = "no-node-fits memory-tiny unjudged-gpu"
+
+_BY_MODE: dict[RuleMode, list[str]] = {
+    "enforce": [_DENIED, *(row.rules.denied for row in STACKS.values())],
+    "warn": [_WARNED, *(row.rules.warned for row in STACKS.values())],
+}
+DEFAULT_MODES = {rule: mode for mode, lists in _BY_MODE.items() for rule in " ".join(lists).split()}
+
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     pass

@@ -18,10 +18,9 @@ from msgspec.structs import replace
 from bailiff import yamlfile
 from bailiff.policy.calendar import parse_window
 from bailiff.policy.consistency import Fault, inconsistencies
-from bailiff.policy.model import Policy, Profile, Requests
+from bailiff.policy.model import DEFAULT_MODES, Policy, Profile, Requests
 from bailiff.policy.people import faults_about_people
 from bailiff.quantities import MIB, parse_quantity
-from bailiff.rule_ids import DEFAULT_MODES
 from bailiff.text import quoted
 from bailiff.times import parse_duration, parse_timeout
 from bailiff.yamlfile import FileError, line_of

@@ -5,8 +5,7 @@ import json
 import msgspec
 
 from bailiff.kube.objects import Json
-from bailiff.policy.model import Policy
-from bailiff.rule_ids import DEFAULT_MODES
+from bailiff.policy.model import DEFAULT_MODES, Policy
 from bailiff.times import DURATION, format_duration
 
 _TEXT: dict[str, Json] = {

@@ -1,9 +1,16 @@
 """Where everything that a release has named is now."""
 
 _RETIRED = "bailiff.released.reaper"
+_PLUMBING = "bailiff.released.plumbing"
 
 # From an old path to the modules in which its names are looked for, separated by spaces.
 MODULES = {
+    "bailiff.dry_runs": "bailiff.overrides",
+    "bailiff.gpus.claim_shapes": "bailiff.gpus.claims",
+    "bailiff.gpus.register": "bailiff.gpus.nodes",
+    "bailiff.kube.omissions": "bailiff.kube.decoding",
+    "bailiff.logs": "bailiff.service",
+    "bailiff.rule_ids": "bailiff.policy.model",
     "bailiffctl.accounts": "bailiffctl.report",
     "bailiffctl.accounts.page": "bailiffctl.report.page",
     "bailiffctl.accounts.read": "bailiffctl.report.read",
@@ -140,7 +147,7 @@ MODULES = {
     "reaper.telemetry.http": "reaper.observe.telemetry.http",
     "reaper.telemetry.layout": "reaper.observe.telemetry.layout",
     "reaper.telemetry.moments": "reaper.observe.telemetry.moments",
-    "reaper.telemetry.plain_http": "reaper.observe.telemetry.plain_http",
+    "reaper.telemetry.plain_http": _PLUMBING,
     "reaper.telemetry.prometheus": "reaper.observe.telemetry.prometheus",
     "reaper.telemetry.promql": "reaper.observe.telemetry.promql",
     "reaper.telemetry.readings": "reaper.model.readings",
@@ -150,10 +157,14 @@ MODULES = {
     "reaper.telemetry.tracks": "reaper.observe.telemetry.tracks",
     "reaper.wording": "reaper.tell.wording",
     "reaper.workloads": "reaper.model.workloads",
+    "webhook.rules.unjudged": "webhook.rules.general",
+    "webhook.submitter": "webhook.stamping",
+    "webhook.translation.convert": "webhook.translation.conversion",
 }
 
 # Names that were changed, or went another way than their module: "module:new_name", or "module" for the same name.
 NAMES = {
+    "bailiff.gpus.nodes": {"HAMI_REGISTER": _PLUMBING},
     "bailiffctl.status.pulse": {
         "Pulse": "bailiffctl.status.last_sweep:LastSweep",
         "pulse_of": "bailiffctl.status.last_sweep:last_sweep_of",
@@ -217,6 +228,17 @@ NAMES = {
     },
     "reaper.telemetry.readings": {"Source": "reaper.observe.telemetry.targets"},
     "reaper.wording": {"times_in": "bailiff.times", "moment": "bailiff.times"},
+    "webhook.app": {"AdmissionApp": _PLUMBING, "HOOKS": _PLUMBING},
+    "webhook.facts": {"Finding": "webhook.facts:Violation"},
+    "webhook.protocol": {"LimitedTls": _PLUMBING},
+    "webhook.review": {"FINDINGS": "webhook.review:VIOLATIONS"},
+    "webhook.rules.unjudged": {
+        "RULE": "webhook.rules.general:UNJUDGED",
+        "check": "webhook.rules.general:check_unjudged",
+        "finding": "webhook.rules.general:unjudged",
+    },
+    "webhook.submitter": {"stamp_patch": "webhook.stamping:submitter_patch"},
+    "webhook.translation": dict.fromkeys(("Translation", "translate"), "webhook.translation.templates"),
 }
 
 # By today's module: the old and the new word for parameters, attributes and methods of what it defines.
@@ -253,4 +275,6 @@ WORDS = {
     "reaper.tell.outbox_store": {"cases": "entries"},
     "reaper.tell.reporter": {"ledger": "evidence", "notices": "warnings"},
     "reaper.observe.signs.sources": {"standings": "sources"},
+    "webhook.translation.conversion": {"findings": "violations"},
+    "webhook.translation.templates": {"findings": "violations"},
 }

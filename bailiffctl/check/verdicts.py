@@ -17,9 +17,9 @@ from bailiff.yamlfile import FileError
 from bailiffctl.check.documents import Mapping, policy_in_configmap
 from bailiffctl.check.pods import passed_through, pods_in
 from webhook.admission import Submission, admit
-from webhook.facts import Cluster, Finding, concerns_gpus
+from webhook.facts import Cluster, Violation, concerns_gpus
 from webhook.objects import WORKLOAD_KINDS, Template, Workload, WorkloadSpec
-from webhook.rules import unjudged
+from webhook.rules.general import UNJUDGED, unjudged
 
 Severity = Literal["error", "denied", "warning", "note"]
 _PLACEHOLDER = re.compile(r"\{\{|\$[{(A-Za-z]")  # for a workflow engine, or envsubst
@@ -49,22 +49,22 @@ class Checker:
             return
         requests = self._cluster.policy.requests
         for template, path in pods_in(item, requests.extra_resources):
-            for line, severity, finding in self._template(item, template):
-                message = str(finding) if finding.rule else finding.text
+            for line, severity, violation in self._template(item, template):
+                message = str(violation) if violation.rule else violation.text
                 message = message.replace(f'container "{path}"', path) if path else message
-                yield Remark(file, line, severity, message, f"{kind}/{name}", finding.rule)
-        if "kubevirt.io/" in str(item.get("apiVersion")) and requests.rules.get(unjudged.RULE) != "off":
+                yield Remark(file, line, severity, message, f"{kind}/{name}", violation.rule)
+        if "kubevirt.io/" in str(item.get("apiVersion")) and requests.rules.get(UNJUDGED) != "off":
             for line, resource in passed_through(item, requests.extra_resources):
-                yield Remark(file, line, "warning", str(unjudged.finding(resource)), f"{kind}/{name}", unjudged.RULE)
+                yield Remark(file, line, "warning", str(unjudged(resource)), f"{kind}/{name}", UNJUDGED)
 
-    def _template(self, item: Mapping, raw: Mapping) -> Iterator[tuple[int, Severity, Finding]]:
+    def _template(self, item: Mapping, raw: Mapping) -> Iterator[tuple[int, Severity, Violation]]:
         kind, extra = item["kind"], self._cluster.policy.requests.extra_resources
         spec = raw if "containers" in raw else raw["spec"]
         unquoted = list(_unquoted(item, raw, spec))
         amounts = list(_extended_amounts(spec, extra))
         if blanks := [(line, name) for line, name, value in amounts if _PLACEHOLDER.search(value)]:
             for line, name in blanks:
-                yield line, "warning", Finding("", f"{name} is filled in later, so this pod is not checked.")
+                yield line, "warning", Violation("", f"{name} is filled in later, so this pod is not checked.")
             return
         for line, name, value in amounts:
             try:
@@ -82,18 +82,18 @@ class Checker:
         reviewed = template if kind == "Pod" else Workload(metadata, WorkloadSpec(template))
         decision = admit(Submission(kind, metadata.namespace or self._namespace, reviewed), self._cluster, self._now)
         if not sent:
-            found = [finding for finding in (*decision.denials, *decision.warnings) if finding.rule == unjudged.RULE]
-            yield from ((_line(finding, item, raw, spec), "warning", finding) for finding in found)
+            found = [violation for violation in (*decision.denials, *decision.warnings) if violation.rule == UNJUDGED]
+            yield from ((_line(violation, item, raw, spec), "warning", violation) for violation in found)
             return
         self.checked += 1
-        yield from ((line, "denied", Finding("unquoted-value", text)) for line, text in unquoted)
+        yield from ((line, "denied", Violation("unquoted-value", text)) for line, text in unquoted)
         builtin = kind == "Pod" or (kind in WORKLOAD_KINDS and "." not in str(item.get("apiVersion")))
-        graded: list[tuple[Severity, Finding]] = [("denied", finding) for finding in decision.denials]
-        for severity, finding in graded + [("warning", finding) for finding in decision.warnings]:
+        graded: list[tuple[Severity, Violation]] = [("denied", violation) for violation in decision.denials]
+        for severity, violation in graded + [("warning", violation) for violation in decision.warnings]:
             # A custom resource's operator can set the scheduler on the pods that it makes.
-            if builtin or finding.field != "schedulerName" or template.spec.scheduler_name:
-                yield _line(finding, item, raw, spec), severity, finding
-        yield from ((raw.line, "note", Finding("", note)) for note in decision.notes)
+            if builtin or violation.field != "schedulerName" or template.spec.scheduler_name:
+                yield _line(violation, item, raw, spec), severity, violation
+        yield from ((raw.line, "note", Violation("", note)) for note in decision.notes)
 
 
 def _mappings(value: object) -> list[Mapping]:
@@ -141,10 +141,10 @@ def _unquoted(item: Mapping, template: Mapping, spec: Mapping) -> Iterator[tuple
                 yield from repair(container[key], index, f"each word of {key}", container.lines[key])
 
 
-def _line(finding: Finding, item: Mapping, template: Mapping, spec: Mapping) -> int:
-    container = next((c for c in _containers(spec) if c.get("name") == finding.container), None)
+def _line(violation: Violation, item: Mapping, template: Mapping, spec: Mapping) -> int:
+    container = next((c for c in _containers(spec) if c.get("name") == violation.container), None)
     places = [container] if container else [template.get("metadata"), item.get("metadata"), spec]
-    return next(_lines_of(finding.field, places), (container or template).line)
+    return next(_lines_of(violation.field, places), (container or template).line)
 
 
 def _lines_of(key: str, value: object) -> Iterator[int]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bailiff import names
-from bailiff.gpus.claim_shapes import slim_claim
-from bailiff.gpus.claims import Claims
+from bailiff.gpus.claims import Claims, slim_claim
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube import resources
 from bailiff.kube.client import Kube

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bailiff import names
-from bailiff.dry_runs import ASSUME_KINDS
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import MERGE, ApiError, Kube
 from bailiff.kube.objects import Json, Meta, Object, Pod
 from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
 from bailiff.kube.sizes import trimmed
+from bailiff.overrides import ASSUME_KINDS
 from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy, Situation
 from bailiff.times import MINUTE, NEVER, format_duration, format_instant, parse_instant

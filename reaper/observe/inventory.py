@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bailiff import names
-from bailiff.gpus.claim_shapes import slim_claim
+from bailiff.gpus.claims import slim_claim
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.gpus.nodes import GpuNode, describe, slim_node
 from bailiff.kube import resources

@@ -176,6 +176,8 @@ def test_stalled_clients_are_dropped_and_reviews_still_answered(callers, sizes):
         stalled.append(callers.connect(head(8 * MIB) + b" " * 8_000_000))
         assert callers.are_answered()
     stalled.append(callers.connect(b"POST /mutate HTTP/1.1\r\nEndless: " + b"x" * 4 * MIB))
+    for flood in (b"POST /mutate HTTP/1.1\r\n" + b"a:b\r\n" * MIB, (head(2) + b"{}") * 100_000):
+        stalled.append(callers.connect(flood))
     small = callers.connect(head(100) + b"{")
     assert callers.webhook.is_ready()
 

@@ -1,8 +1,7 @@
 import msgspec
 import pytest
 
-from bailiff.gpus.claim_shapes import slim_claim
-from bailiff.gpus.claims import Claims, allocated_devices
+from bailiff.gpus.claims import Claims, allocated_devices, slim_claim
 from bailiff.kube.objects import Meta, Pod, PodClaim, PodSpec, Unstructured
 from bailiff.kube.resources import PODS, RESOURCE_CLAIMS, in_older_version
 

@@ -11,10 +11,10 @@ from bailiffctl.sandbox.manifests import workload
 from tests.support.requests import CASES, CORE, GPU, request
 from tests.support.reviews import admit, call, review
 from tests.support.strategies import JSON
-from webhook.app import MAX_REVIEW_BYTES, AdmissionApp
+from webhook.app import MAX_REVIEW_BYTES, admission_app
 from webhook.facts import Cluster
 
-APP = AdmissionApp(lambda: Cluster(parse_policy("requests: {sharing: vcuda, cardMemory: 16Gi, maxGpusPerPod: 8}")))
+APP = admission_app(lambda: Cluster(parse_policy("requests: {sharing: vcuda, cardMemory: 16Gi, maxGpusPerPod: 8}")))
 
 
 def send(path, body, method="POST"):
@@ -38,7 +38,7 @@ def test_an_oversized_review_is_refused():
     assert send("/mutate", b" " * (MAX_REVIEW_BYTES + 1)).status_code == 413
 
 
-def test_other_requests_are_left_to_fastapi():
+def test_it_serves_nothing_but_the_two_hooks():
     assert (send("/mutate", b"", "GET").status_code, send("/docs", b"", "GET").status_code) == (405, 404)
 
 
@@ -86,3 +86,13 @@ def test_the_owner_cannot_be_forged_or_changed():
     stored = admit(workload("Job", request({GPU: 1})))[0]
     replaced = admit(workload("Job", request({GPU: 1})), old=stored, username="bob")[0]
     assert replaced["metadata"]["annotations"] == {"gpu-bailiff/owner": "alice"}
+
+
+def test_only_a_pod_that_exists_can_ask_to_be_freed():
+    asking = request({GPU: 1}, {"gpu-bailiff/release-asked": "2100-01-01T00:00:00Z"})
+    created = admit(asking)[0]
+    assert "gpu-bailiff/release-asked" not in created["metadata"]["annotations"]
+    assert "gpu-bailiff/release-asked" in admit(asking, old=created)[0]["metadata"]["annotations"]
+    claim = [{"name": "c", "resourceClaimName": "not-yet-made"}]
+    claiming = admit(request({}, asking["metadata"]["annotations"], resourceClaims=claim))[0]
+    assert claiming["metadata"]["annotations"] == {}

@@ -2,8 +2,7 @@ import pytest
 
 from bailiff.gpus.unjudged import is_unjudged
 from bailiff.kube.objects import Meta, Node, NodeStatus, Object
-from bailiff.policy.model import Requests
-from bailiff.rule_ids import DEFAULT_MODES
+from bailiff.policy.model import DEFAULT_MODES, Requests
 from tests.support import ROOT
 from tests.support.requests import CASES, CORE, GPU, GPUMEM, HAMI, MEMORY, VCORES, VNUMBER, VOLCANO, request
 from tests.support.reviews import admit, rules_in

@@ -1,5 +1,6 @@
 """Whether a request could fit a card and a node."""
 
+import math
 from collections.abc import Iterator
 
 from bailiff.gpus import stacks as s
@@ -7,13 +8,13 @@ from bailiff.gpus.demand import Ask, advertised_amounts
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import Stack
 from bailiff.quantities import format_amount
-from webhook.facts import Finding, PodFacts
+from webhook.facts import PodFacts, Violation
 from webhook.rules.general import BYTES_FROM
 
 _MEMORY_FIELD = s.MEMORY_BY_STACK | {Stack.KAI: s.KAI_MEMORY}
 
 
-def check(facts: PodFacts) -> Iterator[Finding]:
+def check(facts: PodFacts) -> Iterator[Violation]:
     shares = [(r.container.name, ask) for r in facts.requesters for ask in r.asks if ask.stack in _MEMORY_FIELD]
     shares += [("", facts.kai)] if facts.kai else []
     if shares and any(
@@ -26,27 +27,22 @@ def check(facts: PodFacts) -> Iterator[Finding]:
         field = _MEMORY_FIELD[ask.stack]
         most = (card or 0) // (1 if ask.stack is Stack.KAI else s.mib_per_unit(field, facts.requests))
         text = f"{field} comes to {ask.mib} MiB, and one card has {card} MiB. Use {most} or less."
-        yield Finding("memory-above-card", text, name, field)
+        yield Violation("memory-above-card", text, name, field)
     if facts.cluster.fleet is None or oversized:
         return
     needs = advertised_amounts(facts.pod.spec, {r.container.name: r.amounts for r in facts.requesters})
     asked = [ask for _, ask in shares]
-    if (needs or asked) and not _some_node_holds(facts.cluster.fleet.shapes, needs, asked):
+    if (needs or asked) and not any(_holds(node, needs, asked) for node in facts.cluster.fleet.shapes):
         wanted = [f"{resource}: {format_amount(amount)}" for resource, amount in needs.items()]
         wanted += [f"{ask.mib} MiB on one card" for ask in asked if ask.mib]
         text = (
             f"no node now present can hold {', '.join(wanted) or 'this request'}. The pod will wait until one is added."
         )
-        yield Finding("no-node-fits", text, field="resources")
+        yield Violation("no-node-fits", text, field="resources")
 
 
-def _some_node_holds(nodes: tuple[GpuNode, ...], needs: dict[str, float], shares: list[Ask]) -> bool:
-    for node in nodes:
-        fits = True
-        for resource, amount in needs.items():
-            fits &= node.resources.get(resource, 0) >= amount
-        for ask in shares:
-            fits &= ask.devices <= (node.capacity or ask.devices) and (ask.mib or 0) <= (node.card.mib or ask.mib or 0)
-        if fits:
-            return True
-    return False
+def _holds(node: GpuNode, needs: dict[str, float], shares: list[Ask]) -> bool:
+    """What is not known of a node does not count against it."""
+    cards, mib = node.capacity or math.inf, node.card.mib or math.inf
+    advertised = all(node.resources.get(resource, 0) >= amount for resource, amount in needs.items())
+    return advertised and all(ask.devices <= cards and (ask.mib or 0) <= mib for ask in shares)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bailiff.gpus.demand import kai_count, kai_fraction
 from bailiff.gpus.stacks import KAI_CONTAINER, KAI_DEVICES, KAI_FRACTION, KAI_MEMORY, NVIDIA_GPU, Stack, scheduler_of
 from bailiff.text import quoted
-from webhook.facts import Finding, PodFacts
+from webhook.facts import PodFacts, Violation
 from webhook.rules import common
 
 # k8s/chart/templates/_match.tpl names the same two.
@@ -18,7 +18,7 @@ _VALUES = (
 )
 
 
-def check(facts: PodFacts) -> Iterator[Finding]:
+def check(facts: PodFacts) -> Iterator[Violation]:
     annotations = facts.annotations
     if _KEYS.isdisjoint(annotations):
         return
@@ -26,30 +26,32 @@ def check(facts: PodFacts) -> Iterator[Finding]:
     # Nothing else here points to KAI, and a name this plain may be the submitter's own note.
     if not served and facts.requests.sharing != "kai" and annotations.keys() & _KEYS == {KAI_MEMORY}:
         text = f"the annotation {KAI_MEMORY} gives no GPU memory unless schedulerName is {' or '.join(_SCHEDULERS)}."
-        yield Finding("kai-ignored", text, field=KAI_MEMORY)
+        yield Violation("kai-ignored", text, field=KAI_MEMORY)
         return
     shares = [key for key in (KAI_FRACTION, KAI_MEMORY) if key in annotations]
     for key, read, allowed in _VALUES:
         if key in annotations and read(annotations[key]) is None:
-            yield Finding("kai-value", f"the annotation {key} is {quoted(annotations[key])}. Use {allowed}.", field=key)
+            yield Violation(
+                "kai-value", f"the annotation {key} is {quoted(annotations[key])}. Use {allowed}.", field=key
+            )
     if not shares:
         mps = annotations.get("mps") == "true" and served
         if key := KAI_DEVICES if KAI_DEVICES in annotations else "mps" if mps else "":
-            yield Finding(
+            yield Violation(
                 "kai-value", f"the annotation {key} needs {KAI_FRACTION} or {KAI_MEMORY}. Add one.", field=key
             )
         return
     yield from common.scheduler(facts, Stack.KAI, f"{shares[0]} would give no GPU", _SCHEDULERS)
     if len(shares) > 1:
-        yield Finding("kai-exclusive", f"KAI refuses {KAI_FRACTION} with {KAI_MEMORY}. Keep one.", field=KAI_MEMORY)
+        yield Violation("kai-exclusive", f"KAI refuses {KAI_FRACTION} with {KAI_MEMORY}. Keep one.", field=KAI_MEMORY)
     for container in facts.pod.containers:
         if NVIDIA_GPU in container.resources.limits:
             text = f"KAI refuses {shares[0]} beside any {NVIDIA_GPU} limit, even 0. Remove one of the two."
-            yield Finding("kai-exclusive", text, container.name, NVIDIA_GPU)
+            yield Violation("kai-exclusive", text, container.name, NVIDIA_GPU)
     names = [container.name for container in facts.pod.containers]
     if KAI_CONTAINER in annotations and annotations[KAI_CONTAINER] not in names:
         text = f"the annotation {KAI_CONTAINER} is {quoted(annotations[KAI_CONTAINER])}. Use {' or '.join(names)}."
-        yield Finding("kai-value", text, field=KAI_CONTAINER)
+        yield Violation("kai-value", text, field=KAI_CONTAINER)
 
 
 def container_name(facts: PodFacts) -> str | None:

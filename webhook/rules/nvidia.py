@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from bailiff.gpus.stacks import VISIBLE_DEVICES, Stack, exposes_devices, is_replica, names_devices
 from bailiff.text import quoted
-from webhook.facts import Finding, PodFacts
+from webhook.facts import PodFacts, Violation
 
 
-def check(facts: PodFacts) -> Iterator[Finding]:
+def check(facts: PodFacts) -> Iterator[Violation]:
     for requester in facts.requesters:
         for resource, count in requester.amounts.items():
             if count > 1 and is_replica(resource, facts.requests):
@@ -16,10 +16,10 @@ def check(facts: PodFacts) -> Iterator[Finding]:
                     if facts.requests.sharing == "mps"
                     else "Replicas may be one and the same card, and some plugins refuse more than one"
                 )
-                yield requester.finding("replica-count", resource, f"{resource} is {count}. {outcome}: use 1.")
+                yield requester.violation("replica-count", resource, f"{resource} is {count}. {outcome}: use 1.")
 
 
-def check_visible_devices(facts: PodFacts) -> Iterator[Finding]:
+def check_visible_devices(facts: PodFacts) -> Iterator[Violation]:
     for container in filter(exposes_devices, facts.pod.containers):
         variable = [v for v in container.env if v.name == VISIBLE_DEVICES][-1]  # the last one counts
         # KAI hands out its fractions this way.
@@ -31,4 +31,4 @@ def check_visible_devices(facts: PodFacts) -> Iterator[Finding]:
             f"{VISIBLE_DEVICES} is {value}, which takes cards that the scheduler does not know of. "
             "Remove it and ask for GPUs under resources.limits."
         )
-        yield Finding("visible-devices", text, container.name, VISIBLE_DEVICES)
+        yield Violation("visible-devices", text, container.name, VISIBLE_DEVICES)

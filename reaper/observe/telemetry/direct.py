@@ -11,7 +11,6 @@ from bailiff.policy.model import Telemetry
 from reaper.model.readings import Snapshot
 from reaper.observe.telemetry.exposition import PageParser
 from reaper.observe.telemetry.http import Access, FetchError, access_for, fetch
-from reaper.observe.telemetry.plain_http import fetch_plain
 from reaper.observe.telemetry.targets import Target, endpoints
 
 MAX_PAGE_BYTES = 4 * 2**20
@@ -41,10 +40,7 @@ class DirectSource:
                 raise FetchError("the sweep runs out of time before its turn")
             access = access_for(by_kind[target.kind].auth, credentials) if target.is_dcgm else Access()
             asked = time.time()
-            if access.headers or not target.url.startswith("http:"):
-                page = await fetch(self._session, target.url, access, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
-            else:
-                page = await fetch_plain(target.url, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
+            page = await fetch(self._session, target.url, access, seconds=seconds, max_bytes=MAX_PAGE_BYTES)
             snapshot.readings += self._parsers[target].parse(page, asked)
 
         async def work() -> None:

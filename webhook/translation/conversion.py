@@ -6,18 +6,18 @@ from bailiff import names
 from bailiff.gpus import stacks as s
 from bailiff.quantities import MIB, Amount, format_amount, parse_quantity
 from bailiff.text import quoted
-from webhook.facts import Finding
+from webhook.facts import Violation
 from webhook.translation import fields as f
 from webhook.translation.targets import TARGETS, Native, Share, Site, Untranslatable, without_limit
 
 
 class Conversion:
-    """`made` is `asked` with every possible repair; `findings` says what could not be repaired."""
+    """`made` is `asked` with every possible repair; `violations` says what could not be repaired."""
 
     def __init__(self, asked: f.Fields, containers: list[str], site: Site) -> None:
         self.made = dict(asked)
         self.notes: list[str] = []
-        self.findings: list[Finding] = []
+        self.violations: list[Violation] = []
         self._site, self._sharing, self._first = site, site.requests.sharing, containers[0] if containers else ""
         mib = self._annotated_mib(asked.get(f.annotation(names.GPU_MEMORY)))
         requesters = [name for name in containers if any(max(pair) for pair in self._pairs(name).values())]
@@ -54,7 +54,7 @@ class Conversion:
             cause = f"needs a GPU sharing stack, and there is none here. Remove it and use {s.NVIDIA_GPU}: 1."
         else:
             return math.ceil(size / MIB)
-        self.findings.append(Finding("gpu-memory", f"{names.GPU_MEMORY} {cause}", field=names.GPU_MEMORY))
+        self.violations.append(Violation("gpu-memory", f"{names.GPU_MEMORY} {cause}", field=names.GPU_MEMORY))
         return None
 
     def _container(self, name: str, mib: int | None) -> None:
@@ -80,7 +80,7 @@ class Conversion:
             native = TARGETS[self._sharing](Share(fraction, mib, devices), self._site)
         except Untranslatable as error:
             rule = "fraction" if fraction else "gpu-memory"
-            self.findings.append(Finding(rule, f"{source} cannot be translated: {error}.", name, source))
+            self.violations.append(Violation(rule, f"{source} cannot be translated: {error}.", name, source))
             return
         with_request = f"{name} requests {s.NVIDIA_GPU}" in self.made
         self._set(name, s.NVIDIA_GPU, 0, with_request=False)
@@ -99,7 +99,7 @@ class Conversion:
                 f.annotation(key) in self.made for key in (s.KAI_FRACTION, s.KAI_MEMORY)
             ):
                 text = "KAI gives one share to one container of a pod, and this pod already asks for one. Keep one."
-                self.findings.append(Finding("translation-conflict", text, name, s.NVIDIA_GPU))
+                self.violations.append(Violation("translation-conflict", text, name, s.NVIDIA_GPU))
                 return
             target = {s.KAI_CONTAINER: name} if name != self._first else {}
             self.made |= {f.annotation(key): value for key, value in (native.annotations | target).items()}
@@ -110,13 +110,13 @@ class Conversion:
 
     def _conflict(self, name: str, source: str, other: str) -> None:
         text = f"{source} and {other} both say what share it needs. Keep one."
-        self.findings.append(Finding("translation-conflict", text, name, other))
+        self.violations.append(Violation("translation-conflict", text, name, other))
 
     def _settle(self, name: str, resource: str, request: Amount, limit: Amount) -> bool:
         """Makes the limit equal the request. Returns whether the resource can be made valid."""
 
         def fault(rule: str, text: str) -> bool:
-            self.findings.append(Finding(rule, f"{resource} {text}", name, resource))
+            self.violations.append(Violation(rule, f"{resource} {text}", name, resource))
             return False
 
         pair = f"has request {format_amount(request)} and limit {format_amount(limit)}."

@@ -1,12 +1,18 @@
 import asyncio
 
+import aiohttp
 import pytest
 
 from bailiffctl.sandbox.processes import free_port
-from reaper.observe.telemetry.http import FetchError
-from reaper.observe.telemetry.plain_http import fetch_plain
+from reaper.observe.telemetry import http
+from reaper.observe.telemetry.http import Access, FetchError
 
 OK, LARGE = b"HTTP/1.1 200 OK\r\n", bytes(range(256)) * 3000
+
+
+async def get(url):
+    async with aiohttp.ClientSession() as session:
+        return await http.fetch(session, url, Access(), seconds=60, max_bytes=2**20)
 
 
 def fetch(*answers):
@@ -20,7 +26,7 @@ def fetch(*answers):
 
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/metrics"
-            return await fetch_plain(url, seconds=60, max_bytes=2**20)
+            return await get(url)
 
     async def every():
         return await asyncio.gather(*map(one, answers))
@@ -39,13 +45,13 @@ def test_each_way_to_end_a_body_is_read_and_answers_at_the_same_time_stay_apart(
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (b"", "broken off"),
-        (OK + b"Content-Length: 9\r\n\r\na 1\n", "broken off"),
-        (OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\na 1\n\r\n", "broken off"),
+        (b"", "exchange fails"),
+        (OK + b"Content-Length: 9\r\n\r\na 1\n", "exchange fails"),
+        (OK + b"Transfer-Encoding: chunked\r\n\r\n4\r\na 1\n\r\n", "exchange fails"),
         (b"HTTP/1.1 302 Found\r\nLocation: /other\r\nContent-Length: 0\r\n\r\n", "it answers 302"),
-        (b"SSH-2.0\r\n", "not HTTP"),
+        (b"SSH-2.0\r\n", "exchange fails"),
         (OK + b"\r\n" + LARGE * 2, "larger than 1 MiB"),
-        (OK + b"Endless: " + b"a" * 2**21, "larger than 1 MiB"),
+        (OK + b"Endless: " + b"a" * 2**21, "exchange fails"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -56,4 +62,4 @@ def test_anything_but_a_whole_page_is_a_fault(answer, cause):
 
 def test_a_closed_port_cannot_be_reached():
     with pytest.raises(FetchError, match="cannot be reached"):
-        asyncio.run(fetch_plain(f"http://127.0.0.1:{free_port()}/metrics", seconds=60, max_bytes=1))
+        asyncio.run(get(f"http://127.0.0.1:{free_port()}/metrics"))
