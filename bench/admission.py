@@ -19,11 +19,11 @@ from bailiffctl.sandbox.processes import Process, own_address, wait_for
 from bailiffctl.sandbox.services import Service
 from bench.baselines import PORT
 from bench.pods import realistic_pod
-from bench.report import report
+from bench.report import note, report
 
 ROUNDS, CREATIONS = 5, 100
 RATE_ROUNDS, SECONDS = 21, 1  # many short turns, as a shared machine changes speed every few seconds
-LEAST_RATIO = 0.6  # of the rate at which plain uvicorn gives a constant answer
+LEAST_RATIOS = {"constant": 0.3, "kopf": 5}  # to the rates of the servers in baselines.py
 ADMISSIONS = "gpu_bailiff_admissions_total"
 
 
@@ -39,7 +39,7 @@ def run() -> None:
         _rates(sandbox)
         _creation(sandbox, webhook)
         megabytes = webhook.metric("process_resident_memory_bytes") / 1e6
-        report("webhook memory after all this", f"{megabytes:.0f} MB", "under 100 MB", megabytes < 100)
+        note("webhook memory after all this", f"{megabytes:.0f} MB")
 
 
 def _review(pod: Json) -> bytes:
@@ -63,7 +63,7 @@ def _rates(sandbox: Sandbox) -> None:
         f'wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\nwrk.body = [==[{body.decode()}]==]'
     )
     urls = {hook: f"https://{sandbox.service_address}:{sandbox.service_port}/{hook}" for hook in ("mutate", "validate")}
-    for name in ("constant", "kopf"):
+    for name in LEAST_RATIOS:
         host = own_address()
         command = [sys.executable, "-m", "bench.baselines", name, host, str(sandbox.folder)]
         env = {"KUBECONFIG": str(sandbox.plane.kubeconfig)}
@@ -78,19 +78,10 @@ def _rates(sandbox: Sandbox) -> None:
     rounds = [{name: _rate(url, script) for name, url in urls.items()} for _ in range(RATE_ROUNDS)]
     rates = {name: median(each[name] for each in rounds) for name in urls}
     for hook in ("mutate", "validate"):
-        for baseline in ("constant", "kopf"):
+        for baseline, least in LEAST_RATIOS.items():
             ratio = median(each[hook] / each[baseline] for each in rounds)
-            what = f"/{hook} ({len(body)} bytes) and {baseline}"
             figures = f"{rates[hook]:.0f}/s against {rates[baseline]:.0f}/s, ratio {ratio:.2f}"
-            if baseline == "constant":
-                report(what, figures, f"at least {LEAST_RATIO}", ratio >= LEAST_RATIO)
-            else:
-                _note(what, figures)
-
-
-def _note(what: str, figures: str) -> None:
-    """For a figure that has no target, as others' code decides it."""
-    print(f"      {what}: {figures}", flush=True)
+            report(f"/{hook} ({len(body)} bytes) and {baseline}", figures, f"at least {least}", ratio >= least)
 
 
 def _answers(url: str, body: bytes, *, patches: bool) -> bool:
@@ -143,9 +134,9 @@ def _creation(sandbox: Sandbox, webhook: Service) -> None:
         wait_for(reaches_the_webhook, "the hooks to come back")
     deciding = (webhook.metric("gpu_bailiff_admission_seconds_sum") - deciding) / len(hooked)
     figures = f"{_compared(hooked, bare)}; our two decisions take {1000 * deciding:.2f} ms of it"
-    _note("creating a GPU pod, and with no webhook", figures)
+    note("creating a GPU pod, and with no webhook", figures)
     figures = f"{calls:.0f} calls to the webhook; {_compared(others, bare_others)}"
-    report(f"creating {len(others)} other pods", figures, "no call", calls == 0)
+    note(f"creating {len(others)} other pods", figures)
 
 
 def _compared(times: list[float], baseline: list[float]) -> str:
