@@ -17,10 +17,10 @@ from bailiff.policy.model import Policy
 from bailiffctl import stored
 from bailiffctl.report.read import read_findings
 from bailiffctl.status.access import Access, Topic
-from bailiffctl.status.last_sweep import LastSweep, last_sweep_of
 from bailiffctl.status.legacy import POD_DEVICES
 from bailiffctl.status.released import Released, read_released
 from reaper.account.findings.finding import FINDINGS, Finding
+from reaper.client.published import LastSweep, last_sweep_of
 from reaper.model.chains import Chain, pod_link
 from reaper.model.kinds import known_kinds
 from reaper.model.reclaims import State

@@ -1,29 +1,31 @@
-"""Sets `keep-until` where the reaper reads it and nothing restarts, with the caller's own rights."""
+"""Keep it: sets `keep-until` where the reaper reads it and nothing restarts, with the caller's own rights."""
 
+import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from bailiff import names
-from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import MERGE, ApiError, Kube
-from bailiff.kube.objects import Json, Meta, Object, Pod
-from bailiff.kube.resources import NAMESPACES, PODS, UNFINISHED
-from bailiff.kube.sizes import trimmed
+from bailiff.kube.objects import Json, Object, Pod
+from bailiff.kube.resources import NAMESPACES, PODS
 from bailiff.overrides import ASSUME_KINDS
 from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy, Situation
-from bailiff.times import MINUTE, NEVER, format_duration, format_instant, parse_instant
-from reaper.model.chains import Chain, Link, path_of, pod_link, workload_of
-from reaper.model.groups import marks_of
-from reaper.model.holders import slim_pod
-from reaper.model.kinds import POD, Kinds, known_kinds
-from reaper.model.record import record_on
+from bailiff.times import MINUTE, NEVER, format_duration, format_instant
+from reaper.client.read import again_on_conflict, identity_of, view_of
+from reaper.client.view import Stage, View, instant_on
+from reaper.model.chains import Chain, Link, path_of, workload_of
+from reaper.model.identity import Identity
+from reaper.model.kinds import END, Kind
+from reaper.model.reasons import Reason
 from reaper.model.workloads import subject_of
-from reaper.observe.owners import LiveOwners
-from reaper.observe.releases import still_released
 from reaper.tell import conditions
+
+_GATE_SECONDS = 10  # for a reclaim that had already passed its last check to show
+_RULE = " [keep-until]"  # ends the webhook's finding
+_SLACK = MINUTE  # so that extending by exactly maxTimeout passes
+_TAKEN = "it is being reclaimed or stopped just now."
 
 
 class NotExtendable(Exception):
@@ -43,99 +45,128 @@ class Extended(NamedTuple):
     until: float  # later than asked, if it was kept for longer already
 
 
+async def keep(
+    kube: Kube, identity: Identity, until: float, policy: Policy | None, kind: Kind | None = None
+) -> Extended:
+    """Also cancels a request to free it. The arguments are as for `view_of`. Raises NotExtendable or ApiError."""
+
+    async def look() -> View:
+        view = await view_of(kube, identity, policy, time.time(), kind, needs_pods=False)
+        _refuse_if_taken(view)
+        return view
+
+    async def attempt() -> tuple[View, list[Link], float]:
+        view = await look()
+        if not (carriers := _carriers(view)):
+            raise NotExtendable("none of its pods holds a GPU.")
+        if objection := await _objection(kube, view, until, policy):
+            raise NotExtendable(objection)
+        return view, carriers, await _write(kube, view, carriers, until)
+
+    before, carriers, kept_until = await again_on_conflict(attempt)
+    workload = before.top.link if before.top else carriers[0]
+    if _fails_the_gate(before, carriers[0]):
+        return Extended(workload, kept_until)
+    held, give_up = {each.pod.metadata.uid for each in before.holders}, time.monotonic() + _GATE_SECONDS
+    while held:
+        after = await look()
+        if _is_due(before) and not held <= {each.pod.metadata.uid for each in after.holders}:
+            raise NotExtendable(_TAKEN)
+        heard = after.deadline != before.deadline and not _is_due(after)
+        if heard or not _is_due(before) or time.monotonic() > give_up:
+            break
+        await asyncio.sleep(1)
+    return Extended(workload, kept_until)
+
+
 async def extend(kube: Kube, subject: Link, until: float, policy: Policy | None) -> Extended:
-    """`subject` is a pod or any of its owners; `policy` is None for a caller who cannot read it."""
-    namespace, settings = subject.item.metadata.namespace, policy or Policy()
-    owners = LiveOwners(kube, _kinds_with(subject, settings), namespace)
-    (chain,) = await owners.chains([subject])
-    top = workload_of(chain)
-    workload = top if top.kind else subject
-    await _refuse_if_reclaimed(kube, workload)
-
-    pods = await _pods(kube, namespace, settings)
-    chains = await owners.chains([pod_link(pod.metadata) for pod in pods if _holds_gpus(pod, settings)])
-    bare = workload.kind is POD and len(chain) == 1
-    members = [subject, *_grouped_with(subject.item.metadata, pods, settings.group_by)] if bare else [workload]
-    uids = {member.item.metadata.uid for member in members}
-    holders = [each for each in chains if any(link.item.metadata.uid in uids for link in each)]
-
-    if policy and holders:
-        labels = (await kube.get(NAMESPACES.path(name=namespace), Object)).metadata.labels
-        objection = policy_objection(policy, holders, labels, until, time.time())
-    elif holders or (workload.kind and "." in workload.kind.group):
-        objection = await webhook_objection(kube, chain, holders, until)
-    else:
-        objection = ""  # the webhook checks a built-in kind's annotation as it is written
-    holding = {each[0].item.metadata.uid for each in holders}
-    objection = objection or limit_objection([pod for pod in pods if pod.metadata.uid in holding], until)
-    if objection:
-        raise NotExtendable(objection)
-
-    carriers = _carriers(chain, members, holders)
-    if not carriers:
-        raise NotExtendable("none of its pods holds a GPU.")
-    return Extended(workload, min([await _annotate(kube, link, until) for link in carriers]))
+    return await keep(kube, identity_of(subject), until, policy, subject.kind)
 
 
-def _kinds_with(subject: Link, policy: Policy) -> Kinds:
-    """A kind that is only in a policy which the caller cannot read may make anything."""
-    assert subject.kind
-    kinds = known_kinds(policy.owners)
-    anything = tuple(kind.kind for kind in kinds.values())
-    return {(subject.kind.group, subject.kind.kind): subject.kind._replace(makes=anything)} | kinds
+def _refuse_if_taken(view: View) -> None:
+    if view.stage in (Stage.RECLAIMING, Stage.RECLAIMED) and view.reclaim:
+        if view.top and view.reclaim.method.verb == "release" and view.reclaim.restorable:
+            raise AlreadyReclaimed(view.top.link, format_instant(view.reclaim.at))
+        raise NotExtendable(_TAKEN if view.pods else f"it was reclaimed at {format_instant(view.reclaim.at)}.")
+    # These show a reclaim to a caller who cannot read the reaper's state.
+    top = None if view.identity.group else view.top
+    if view.stage is Stage.GONE or (top and (top.link.item.metadata.deletion_timestamp or END.is_set(top.document))):
+        raise NotExtendable("it has been deleted, evicted or ended.")
 
 
-async def _refuse_if_reclaimed(kube: Kube, workload: Link) -> None:
-    if names.RECLAIMED in workload.item.metadata.annotations:
-        document = await kube.get(path_of(workload), Json)
-        with suppress(ValueError):  # a record that cannot be read proves nothing
-            if (record := record_on(document)) and await still_released(kube, document, record):
-                raise AlreadyReclaimed(workload, record.at)
+def _fails_the_gate(view: View, written: Link) -> bool:
+    """A reclaim's first write fails if the top has changed. But a Hub sets no such condition, and a group is many."""
+    through_hub = view.method is None or view.method.verb == "stop"
+    return view.workload is not None and view.workload.uid == written.item.metadata.uid and not through_hub
 
 
-async def _pods(kube: Kube, namespace: str, policy: Policy) -> list[Pod]:
-    try:
-        return await kube.list(
-            PODS.path(namespace), Pod, UNFINISHED, keep=lambda pod: trimmed(slim_pod(pod, policy.group_by))
-        )
-    except ApiError as error:
-        if error.status != 403:  # the right to edit the workload is enough
-            raise
+def _is_due(view: View) -> bool:
+    """Whether the reaper may be making a reclaim. One that waits to be needed gets a last call first."""
+    due = (each.condition for each in view.holders if each.condition and each.reason != Reason.NOT_CONTENDED)
+    past = any(c.terms and not c.terms.observed and (c.deadline or NEVER) <= time.time() + 2 for c in due)
+    return past or bool(view.request and view.request.pending)
+
+
+def _carriers(view: View) -> list[Link]:
+    """The workload itself where possible: a pod's annotation is lost with the pod. A group's oldest pod is first."""
+    pods = sorted((each for each in view.pods if not each.is_going), key=lambda each: each.stage is Stage.WAITING)
+    if view.workload and view.workload.group:
+        named = [view.top.link] if view.top and view.top.link.item.status.get("phase") == "Running" else []
+        links = [view.workload.top, *(workload_of(each.chain) for each in pods), *named]
+    elif view.top is None:
         return []
+    else:
+        top, own = workload_of(view.top.chain), view.top.link
+        below = [e.chain[0] for e in pods if own.item.metadata.uid in (link.item.metadata.uid for link in e.chain)]
+        # The reaper reads none halfway up a chain, where a Katib Trial is, and that may be as far as the caller sees.
+        if top.kind is None or (top is not view.top.chain[-1] and top.kind.defers(top.item)):
+            links = [own, *below]
+        else:
+            links = below if top.kind.restarts_when_annotated else [own]
+    return list({link.item.metadata.uid: link for link in links}.values())
 
 
-def _holds_gpus(pod: Pod, policy: Policy) -> bool:
-    """The webhook's stamp gives away a resource that only the policy names."""
-    annotations = pod.metadata.annotations
-    return names.IDLE_TIMEOUT in annotations or may_hold_gpus(annotations, pod.spec, policy.requests.extra_resources)
+async def _objection(kube: Kube, view: View, until: float, policy: Policy | None) -> str:
+    holders, objection = [each.chain for each in view.pods if not each.is_going], ""
+    if policy and holders:
+        labels = (await kube.get(NAMESPACES.path(name=view.identity.namespace), Object)).metadata.labels
+        objection = policy_objection(policy, holders, labels, until, time.time())
+    elif holders or "." in view.identity.api_version.rpartition("/")[0]:  # else the webhook checks it as it is written
+        objection = await webhook_objection(kube, view.top.chain if view.top else (), holders, until)
+    return objection or limit_objection([each.pod for each in view.pods if not each.is_going], until)
 
 
-def _grouped_with(subject: Meta, pods: Sequence[Pod], keys: Sequence[str]) -> list[Link]:
-    others = (pod.metadata for pod in pods if pod.metadata.uid != subject.uid and not pod.metadata.controller)
-    return [pod_link(other) for other in others if marks_of(other, keys) & marks_of(subject, keys)]
+async def _write(kube: Kube, view: View, carriers: list[Link], until: float) -> float:
+    """Shortens no extension, but replaces one beyond the ceiling: the reaper caps that from when it first saw it."""
+    reach = NEVER
+    if view.knows_policy and view.workload:
+        reach = time.time() + max(member.idle.max_timeout for member in view.workload.members) + _SLACK
+    written: list[float] = []
+    for link in carriers:
+        present = instant_on(link, names.KEEP_UNTIL) if names.KEEP_UNTIL in link.item.metadata.annotations else 0
+        value = until if present == NEVER else max(until, present if present <= reach else view.kept_until // 1)
+        annotations = {names.KEEP_UNTIL: format_instant(value), names.RELEASE_ASKED: None}
+        await annotate(kube, link, annotations, unchanged=not written)
+        written.append(value)
+    # Left in place, a request could come true, with no warning, once `keep-until` is removed.
+    for link in view.carriers(names.RELEASE_ASKED):
+        if link not in carriers and link.kind and not link.kind.restarts_when_annotated:
+            try:
+                await annotate(kube, link, {names.RELEASE_ASKED: None})
+            except ApiError as error:
+                if error.status not in (403, 409):  # the reaper, too, declines a request that has met a keep
+                    raise
+    return min(written)
 
 
-def _carriers(subject: Chain, members: list[Link], holders: Sequence[Chain]) -> list[Link]:
-    """The workload itself where possible: a pod's annotation is lost with the pod."""
-    top, pods = workload_of(subject), [chain[0] for chain in holders]
-    # The reaper reads none halfway up a chain, which is where a Katib Trial is, and may be as far as the caller sees.
-    if top.kind is None or (top is not subject[-1] and top.kind.defers(top.item)):
-        return list({link.item.metadata.uid: link for link in (*members, *pods)}.values())
-    return pods if top.kind.restarts_when_annotated else members
-
-
-async def _annotate(kube: Kube, link: Link, until: float) -> float:
+async def annotate(kube: Kube, link: Link, annotations: Mapping[str, str | None], *, unchanged: bool = False) -> None:
+    """Raises ApiError with 409 if it has been deleted or replaced or, with `unchanged`, written since it was read."""
     meta = link.item.metadata
-    with suppress(ValueError):
-        until = max(until, parse_instant(meta.annotations.get(names.KEEP_UNTIL, "")))
-    # With the UID, a new object of the same name is left alone.
-    patch = {"uid": meta.uid, "annotations": {names.KEEP_UNTIL: format_instant(until)}}
-    await kube.patch(path_of(link), {"metadata": patch})
-    return until
-
-
-_RULE = " [keep-until]"  # ends the webhook's finding
-_SLACK = MINUTE  # so that extending by exactly maxTimeout passes
+    guard = {"uid": meta.uid} | ({"resourceVersion": meta.resource_version} if unchanged else {})
+    try:
+        await kube.patch(path_of(link), {"metadata": guard | {"annotations": annotations}})
+    except ApiError as error:
+        raise ApiError(409, str(error)) if error.status == 404 else error from None
 
 
 def policy_objection(

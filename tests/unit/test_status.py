@@ -14,8 +14,8 @@ from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.status.caller import same_person
 from bailiffctl.status.fleet import DatedPod, Fleet
-from bailiffctl.status.last_sweep import last_sweep_of
 from bailiffctl.status.report import build_report
+from reaper.client.published import last_sweep_of
 from reaper.model.chains import pod_link
 from reaper.model.reclaims import Hold, State
 from reaper.store.summary import Summary
