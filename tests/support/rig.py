@@ -1,153 +1,367 @@
-"""The stages after `judge`, in virtual time, with clocks that the test sets and a client that only takes notes.
+"""The whole reaper, in virtual time, over a cluster in memory. Tests see only what the outside would.
 
-It stands in for no API server: it applies no write. What the writes do there is tested end to end.
+This is no API server: it has no schemas, rights or admission, and nothing here opens a socket. The wiring is tested
+end to end. Unit tests get a rig from the fixture `new_rig`:
+
+    rig = new_rig("idle: {mode: enforce}").add("lab", kind="Deployment")
+    rig.lose_answer("PATCH .*/deployments/lab$")
+    assert rig.run(70).reasons("lab") == ["GPUIdle", "GPUReclaimed"]
 """
 
 import asyncio
+import inspect
+import re
+import time
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
+from unittest.mock import patch
+from urllib.parse import urlsplit
 
-import msgspec
+import structlog
 
-from bailiff.gpus.nodes import describe
-from bailiff.kube.client import ApiError, Page
-from bailiff.kube.objects import Node, Pod
-from bailiff.policy.parse import parse_policy
-from bailiff.times import format_instant, times_in
+from bailiff import names
+from bailiff.kube.client import ApiError
+from bailiff.kube.objects import dig
+from bailiff.times import format_instant, parse_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.act.gate import Gate
-from reaper.act.queue import ReclaimQueue
-from reaper.decide.events import Swept
-from reaper.judge.clock import Clock
-from reaper.judge.evidence import Evidence
-from reaper.model.chains import pod_link
-from reaper.model.reasons import Reason
-from reaper.model.signs import Life
-from reaper.model.workloads import group
-from reaper.observe.inventory import Inventory
-from reaper.store.state import StateStore
-from reaper.tell.notifier import Notifier
-from reaper.tell.reporter import Reporter
-from tests.support.timeline import START
+from bailiffctl.sandbox.scenarios import dcgm_page
+from reaper import loop as reaper_loop
+from tests.support.controllers import PODS, Controllers
+from tests.support.memory_api import MemoryApi, address_of, merged, path_of
+from tests.support.memory_clients import MemoryKube, MemorySession
+from tests.support.virtual_time import START, VirtualLoop
+
+ENFORCE = "idle: {mode: enforce}\n"
+# For a policy. The receivers' keys are `hook` and `other`.
+NOTIFY = "notify: [{urlKey: hook, events: [warning, withdrawal, reclaim, restore]}]\n"
+LEASE_SECONDS = 70  # a reaper that follows a killed one waits this long; a shorter lease costs time in renewals
+_RECEIVER = "http://127.0.0.1/receivers/"
+_PROCESS = ContextVar("process", default=None)
 
 
-class Notes:
-    """Reads come from `documents`, by path. `refusal` may raise ApiError for a write."""
+class Notice(NamedTuple):
+    receiver: str
+    id: str
+    minute: float
+    body: dict
 
+
+@dataclass
+class Hook:
+    pattern: str
+    action: Callable
+    landed: bool
+    times: float  # set it to 0 to take the hook off
+    skip: int
+
+
+class _Process:
     def __init__(self):
-        self.documents, self.writes, self.refusal = {}, [], lambda path, dry_run: None
-
-    async def find(self, path, kind):
-        return msgspec.convert(self.documents[path], kind) if path in self.documents else None
-
-    async def get(self, path, kind):
-        if (found := await self.find(path, kind)) is None:
-            raise ApiError(404, path)
-        return found
-
-    async def list(self, path, kind, params=None, optional=False, keep=None):
-        return [msgspec.convert(d, kind) for own, d in self.documents.items() if own.rpartition("/")[0] == path]
-
-    async def pages(self, path, kind, params=None):
-        yield Page(None, await self.list(path, kind))
-
-    async def send(self, method, path, body, content_type="", params=None):
-        self.refusal(path, bool(params))
-        self.writes += [] if params else [(path, body)]
-        return body | {"metadata": {"resourceVersion": "1"}}
-
-    async def create(self, path, body):
-        return await self.send("POST", path, body)
-
-    async def patch(self, path, body, content_type=""):
-        return await self.send("PATCH", path, body)
+        self.tasks, self.stop, self.killed = set(), asyncio.Event(), False
 
 
 class Rig:
-    def __init__(self, monkeypatch, policy="idle: {mode: enforce}", cards=4):
-        self.now, self.kube, self.leads, self.life = START, Notes(), True, Life()
-        monkeypatch.setattr("time.time", lambda: self.now)
-        self.kube.documents["/api/v1/namespaces/ml"] = {}
-        self.inventory, self.at_the_gate = Inventory(self.kube), lambda: None
-        self.set_policy(policy)
-        node = msgspec.convert(SimulatedNode("n", cards=cards).manifest(), Node)
-        self.inventory.nodes = {"n": (node, describe(node, self.policy.requests))}
-        self.store, self.hubs, self.credentials = StateStore(self.kube), None, {}
-        self.new_leader()
+    """The reaper starts with the first `run`, and sweeps at once and then every interval.
 
-    def new_leader(self):
-        self.evidence = Evidence()
-        self.notifier = Notifier(None, lambda: self.credentials, leads=lambda: self.leads)
-        self.reporter = Reporter(self.kube, self.notifier, self.evidence)
-        self.gate = Gate(self.kube, self.inventory, self, self.evidence, self.store, self.reporter, lambda: self.leads)
-        self.queue = ReclaimQueue(self.gate, self.inventory)
+    A `name` is that of an object in the namespace `ml`, or `namespace/name`. Minutes count from `start`.
+    """
 
-    def set_policy(self, text):
-        self.policy = self.inventory.policy.current = parse_policy(text)
+    def __init__(self, policy=ENFORCE, cards=4, nodes=None, start=START):
+        self.api, self.loop, self.started_at = MemoryApi(), VirtualLoop(start), start
+        self.nodes = nodes or [SimulatedNode("n", cards=cards)]
+        self.writes, self.notices = [], []  # of every reaper so far; no dry runs, nor the Lease
+        self.receiver_status, self.has_cpu_metrics, self.allows_exceptions = 200, True, False
+        self.kube = MemoryKube(self.api, computed=self._cpu_use)  # for commands, as in `rig.call(restore(rig.kube...`
+        self._activity, self._cores, self._paths, self._hooks, self._crashes = {}, {}, {}, [], []
+        self._process, self._starts, self._undo = None, True, ExitStack()
+        self._undo.enter_context(patch.multiple(time, time=self.loop.wall_time, monotonic=self.loop.time))
+        self._capture_logs()
+        self.loop.set_task_factory(_task_of_process)
+        self.loop.set_exception_handler(lambda _, context: self._crashes.append(context))
+        self._controllers = Controllers(self.api, self.loop, self.nodes)
+        for number, node in enumerate(self.nodes):
+            node.address, labels = f"127.0.1.{number + 1}", {"app": "nvidia-dcgm-exporter"}
+            self.create(node.manifest())
+            self.create(manifests.pod("gpu-operator", f"exporter-{node.name}", {}, node=node.name, labels=labels))
+        urls = {key: b64encode(f"{_RECEIVER}{key}".encode()).decode() for key in ("hook", "other")}
+        self.create(manifests.plain("Secret", names.CREDENTIALS_SECRET, names.NAMESPACE, data=urls))
+        self.create(manifests.policy(policy))
 
-    def add(self, name, limits=manifests.ONE_GPU, **options):
-        """A pod that is idle from now on."""
-        pod = manifests.pod("ml", name, limits, nodeName="n", **options)
-        pod["metadata"] |= {"uid": name, "resourceVersion": "1"}
-        running = {"name": "main", "state": {"running": {"startedAt": format_instant(START - 3600)}}}
-        self.kube.documents[path_of(name)] = pod | {"status": {"phase": "Running", "containerStatuses": [running]}}
-        self.evidence.clocks[name] = Clock(Reason.IDLE, idle_since=self.now, through=self.now)
+    def __enter__(self):
         return self
 
-    def add_waiting(self, name):
-        status = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable"}]}
-        self.inventory.pods.items["ml", name] = msgspec.convert(manifests.pod("ml", name) | {"status": status}, Pod)
+    def __exit__(self, *_):
+        with self._undo:
+            self.kill(restart=False)
+            while tasks := asyncio.all_tasks(self.loop):
+                for task in tasks:
+                    task.cancel()
+                self.loop.run_until_complete(asyncio.wait(tasks))
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+            self.loop.close()
 
-    def works(self, name):
-        self.evidence.clocks[name] = Clock(Reason.BUSY, busy_at=self.now)
+    # Time, and the reaper's process
 
-    def workloads(self):
-        pods = [msgspec.convert(d, Pod) for d in self.kube.documents.values() if d.get("kind") == "Pod"]
-        holders = self.inventory.holders(pods, self.policy)
-        return group([(holder, (pod_link(holder.pod.metadata),)) for holder in holders], self.policy, {})
+    @property
+    def now(self):
+        return self.loop.wall_time()
 
-    async def observe(self, *_):
-        self.at_the_gate()
-        return self.now
+    @property
+    def minute(self):
+        return self.minute_of(self.now)
 
-    def judge(self, workload, at):
-        found = Swept(self.evidence.clocks, self.policy.telemetry, self.life, promised=self.reporter.promised(workload))
-        return self.reporter.lifecycles.apply(workload, found, at)
-
-    async def _sweep(self):
-        for clock in self.evidence.clocks.values():
-            clock.through, clock.broken = self.now, False
-        workloads, before = self.workloads(), len(self.kube.writes)
-        self.verdicts = {workload.uid: self.judge(workload, self.now) for workload in workloads}
-        await self.queue.work(workloads, self.verdicts, self.judge, self.policy)
-        live = [(w, self.verdicts[w.uid]) for w in workloads if self.verdicts[w.uid].reason is not Reason.RECLAIMED]
-        await self.reporter.publish(live, self.policy)
-        for path, body in self.kube.writes[before:]:  # what the next sweep's watch would show
-            if path.endswith("/eviction"):
-                del self.kube.documents[path.removesuffix("/eviction")]
-            elif path.endswith("/status"):
-                self.kube.documents[path.removesuffix("/status")]["status"] |= body["status"]
+    def minute_of(self, instant):
+        return round(((parse_instant(instant) if isinstance(instant, str) else instant) - self.started_at) / 60, 1)
 
     def run(self, minutes):
-        async def sweeps():
-            for _ in range(round(2 * minutes)):
-                self.now += 30
-                with times_in(self.policy.time_zone):
-                    await self._sweep()
-                if self.policy.notify:
-                    await self.notifier.dispatcher.flush(60)
-
-        asyncio.run(sweeps())
+        """Fails if the reaper dies or, without `allows_exceptions`, logs an exception."""
+        if self._starts:
+            self.start()
+            minutes += 1 / 60  # from now on, a run of whole intervals ends just after a sweep
+        self.call(asyncio.sleep(60 * minutes))
         return self
 
-    def evicted(self):
-        return [path.split("/")[-2] for path, _ in self.kube.writes if path.endswith("/eviction")]
+    def run_until(self, condition, minutes=24 * 60):
+        for _ in range(round(2 * minutes)):
+            if self.run(0.5) and condition():
+                return self
+        raise AssertionError(f"it has not happened by minute {self.minute}")
+
+    def call(self, coroutine):
+        result = self.loop.run_until_complete(coroutine)
+        for crash in self._crashes:
+            raise crash.get("exception") or AssertionError(crash["message"])
+        logged = [entry["exception"] for entry in self.logs if "exception" in entry]
+        assert self.allows_exceptions or not logged, logged[0]
+        return result
+
+    def start(self):
+        """A new reaper, which shares no memory with any earlier one."""
+        assert self._process is None, "a reaper runs already"
+        process, self._starts, context = _Process(), False, Context()
+
+        async def hook(request, landed):
+            await self._pass(process, request, landed)
+
+        def ended(task):
+            if not task.cancelled() and task.exception():
+                self._crashes.append({"exception": task.exception()})
+
+        kube, session = MemoryKube(self.api, hook=hook, computed=self._cpu_use), MemorySession(self._serve, hook)
+        context.run(_PROCESS.set, process)
+        process.main = context.run(self.loop.create_task, _reaper(kube, session, process.stop, self._undo))
+        process.main.add_done_callback(ended)
+        self._process = process
+        return self
+
+    def stop(self):
+        """As SIGTERM does."""
+        process, self._process = self._process, None
+        self.call(asyncio.sleep(0.05))
+        process.stop.set()
+        self.call(asyncio.wait([process.main], timeout=30))
+        assert process.main.done(), "the reaper does not stop"
+        return self
+
+    def kill(self, restart=True):
+        """As SIGKILL does. A hook may call it too."""
+        if process := self._process:
+            process.killed, self._process = True, None
+            for task in process.tasks:
+                task.cancel()
+        return self.start() if restart else self
+
+    # Hooks. A pattern is searched for in a request of the reaper's, such as "POST /api/v1/.../eviction?dryRun",
+    # "GET http://127.0.1.1:9400/metrics" or "POST http://127.0.0.1/receivers/hook". End it in $ to miss dry runs.
+
+    def on(self, pattern, action, *, landed=False, times=1, skip=0):
+        """Calls `action(request)` before the request is served, or once it has `landed`. It may be async, and raise."""
+        self._hooks.append(hook := Hook(pattern, action, landed, times, skip))
+        return hook
+
+    def refuse(self, pattern, status=403, message="forbidden", **when):
+        def refusal(request):
+            raise ConnectionResetError(message) if request.path.startswith("http") else ApiError(status, message)
+
+        return self.on(pattern, refusal, **when)
+
+    def lose_answer(self, pattern, **when):
+        return self.refuse(pattern, 0, "cannot reach the cluster: it did not answer", landed=True, **when)
+
+    def kill_at(self, pattern, **when):
+        return self.on(pattern, lambda _: self.kill(), **when)
+
+    async def _pass(self, process, request, landed):
+        is_write = request.method != "GET" and not request.dry_run and request.path.startswith("/")
+        if landed and is_write and "/leases" not in request.path:
+            self.writes.append(request)
+        for hook in [hook for hook in self._hooks if hook.times and hook.landed == landed]:
+            if hook.times and not process.killed and re.search(hook.pattern, str(request)):
+                hook.skip -= 1
+                if hook.skip < 0:
+                    hook.times -= 1
+                    if inspect.isawaitable(result := hook.action(request)):
+                        await result
+        if process.killed:
+            raise asyncio.CancelledError
+
+    # What people do
+
+    def create(self, document, by="kubectl-create"):
+        meta = document["metadata"]
+        if "namespace" in meta and not self.api.find(f"/api/v1/namespaces/{meta['namespace']}"):
+            self.create(manifests.plain("Namespace", meta["namespace"]))
+        path = path_of(document)
+        self._paths[meta.get("namespace", "ml"), meta["name"]] = path
+        self.api.create(path.rpartition("/")[0], document, by)
+        self._controllers.reconcile()
+        return self.api.get(path)
+
+    def add(self, name, limits=manifests.ONE_GPU, *, kind="Pod", activity="idle", metadata=None, top=None, **pod):
+        """A Pod, Deployment or Job. `metadata` and the spec `top` are its own; `pod` is as for `manifests.pod`.
+
+        Its pods, if there is room for them, have been running for an hour, so that no grace for starting is left.
+        """
+        document = manifests.pod(*_split(name), limits, **pod)
+        document = document if kind == "Pod" else manifests.workload(kind, document, **top or {})
+        self.loop.wall_offset -= 3600
+        self.create(merged(document, {"metadata": metadata or {}}))
+        self.loop.wall_offset += 3600
+        return self.set_activity(name, activity)
+
+    def edit(self, name, changes, by="kubectl-edit"):
+        self.api.patch(self.path(name), changes, by)
+        self._controllers.reconcile()
+        return self
+
+    def annotate(self, name, key, value):
+        return self.edit(name, {"metadata": {"annotations": {key: value}}}, "kubectl-annotate")
+
+    def delete(self, name):
+        self.api.delete(self.path(name), {"gracePeriodSeconds": 0})
+        self._controllers.reconcile()
+        return self
+
+    def set_policy(self, text):
+        return self.edit(f"{names.NAMESPACE}/{names.POLICY_CONFIGMAP}", {"data": {names.POLICY_KEY: text}})
+
+    def set_activity(self, name, activity):
+        """Of a pod's GPUs, or those of all a workload's pods: a key of the simulator's LOADS."""
+        self._activity[_split(name)] = activity
+        return self
+
+    def set_cpu(self, name, cores):
+        """With None, the metrics API has nothing on it."""
+        self._cores[_split(name)] = cores
+        return self
+
+    # What people see
+
+    def path(self, name):
+        namespace, name = _split(name)
+        return self._paths.get((namespace, name), f"/api/v1/namespaces/{namespace}/pods/{name}")
+
+    def get(self, name):
+        return self.api.find(self.path(name))
+
+    def pods(self, name):
+        """Those that run, and are not on their way out."""
+        namespace, name = _split(name)
+        selector = {"labelSelector": f"app={name}", "fieldSelector": "status.phase=Running,metadata.deletionTimestamp="}
+        return self.api.list(f"/api/v1/namespaces/{namespace}/pods", selector)
+
+    def condition(self, name):
+        """Ours, on the first of its pods, or {}."""
+        conditions = (self.pods(name) or [self.get(name)])[0]["status"]["conditions"]
+        return next((each for each in conditions if each["type"] == names.IDLE_CONDITION), {})
+
+    def event_objects(self, name):
+        namespace, name = _split(name)
+        return self.api.list(f"/api/v1/namespaces/{namespace}/events", {"fieldSelector": f"involvedObject.name={name}"})
 
     def events(self, name):
         """Each as its reason and its minute."""
-        events = [body for path, body in self.kube.writes if path.endswith("/events")]
-        minutes = {format_instant(START + 30 * half): half / 2 for half in range(int(self.now - START) // 30 + 1)}
-        return [(e["reason"], minutes[e["firstTimestamp"]]) for e in events if e["involvedObject"]["name"] == name]
+        return [(event["reason"], self.minute_of(event["lastTimestamp"])) for event in self.event_objects(name)]
+
+    def reasons(self, name):
+        return [event["reason"] for event in self.event_objects(name)]
+
+    def evicted(self):
+        return [address_of(write.path).name for write in self.writes if write.path.endswith("/eviction")]
+
+    def told(self, name):
+        """The notices about it, each as its kind and its minute."""
+        about = [n for n in self.notices if (n.body.get("namespace"), n.body.get("name")) == _split(name)]
+        return [(notice.body["event"], notice.minute) for notice in about]
+
+    def configmap(self, name):
+        return self.api.find(f"/api/v1/namespaces/{names.NAMESPACE}/configmaps/{name}")
+
+    # The reaper's surroundings
+
+    def _setting(self, settings, pod, default):
+        meta = pod["metadata"]
+        of_workload = settings.get((meta["namespace"], dig(meta, "labels", "app")), default)
+        return settings.get((meta["namespace"], meta["name"]), of_workload)
+
+    def _serve(self, request, headers):
+        if request.path.startswith(_RECEIVER):
+            if self.receiver_status == 200:
+                receiver = request.path.removeprefix(_RECEIVER)
+                self.notices.append(Notice(receiver, headers.get("Idempotency-Key"), self.minute, request.body))
+            return self.receiver_status, b""
+        (node,) = (node for node in self.nodes if node.address == urlsplit(request.path).hostname)
+        pods = {pod["metadata"]["uid"]: pod for pod in self.api.list(PODS)}
+        for tenant in (tenant for gpu in node.gpus for tenant in gpu.tenants if tenant.uid in pods):
+            tenant.activity = self._setting(self._activity, pods[tenant.uid], "idle")
+        return (503, b"") if node.scenario == "down" else (200, dcgm_page(node, self.now))
+
+    def _cpu_use(self, path):
+        if (at := address_of(path)).group != "metrics.k8s.io":
+            return None
+        if not self.has_cpu_metrics:
+            raise ApiError(404, "the server could not find the requested resource")
+        items, sample = [], {"timestamp": format_instant(self.now), "window": "1s"}
+        for pod in self.api.list(f"/api/v1/namespaces/{at.namespace}/pods") if at.namespace else ():
+            if (cores := self._setting(self._cores, pod, 0.001)) is not None:
+                usage = [{"name": "main", "usage": {"cpu": f"{round(cores * 1e9)}n"}}]
+                items.append(sample | {"metadata": {"name": pod["metadata"]["name"]}, "containers": usage})
+        return {"metadata": {}, "items": items}
+
+    def _capture_logs(self):
+        if not structlog.is_configured():
+            self._undo.callback(structlog.reset_defaults)
+        capture = structlog.testing.capture_logs(processors=[structlog.processors.format_exc_info])
+        self.logs = self._undo.enter_context(capture)
 
 
-def path_of(pod):
-    return f"/api/v1/namespaces/ml/pods/{pod}"
+def _split(name):
+    namespace, _, name = name.rpartition("/")
+    return namespace or "ml", name
+
+
+def _task_of_process(loop, coroutine, **options):
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if process := _PROCESS.get():
+        process.tasks.add(task)
+        task.add_done_callback(process.tasks.discard)
+        if process.killed:
+            task.cancel()
+    return task
+
+
+async def _reaper(kube, session, stop, undo):
+    from contextlib import nullcontext
+    from types import SimpleNamespace
+
+    if hasattr(reaper_loop, "sweep_while_leading"):
+        return await reaper_loop.sweep_while_leading(kube, session, LEASE_SECONDS, stop)
+    client = SimpleNamespace(TCPConnector=dict, DummyCookieJar=dict, ClientSession=lambda **_: nullcontext(session))
+    edges = {"stop_signal": lambda: stop, "serve_probes": lambda *_, **__: nullcontext(), "aiohttp": client}
+    undo.enter_context(patch.multiple(reaper_loop, **edges))
+    return await reaper_loop.serve(kube, "", 0, LEASE_SECONDS)

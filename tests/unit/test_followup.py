@@ -14,7 +14,7 @@ from reaper.model.kinds import known_kinds
 from reaper.model.reclaims import Reclaim
 from reaper.model.workloads import Workload
 from reaper.store.state import StateStore
-from tests.support.rig import Notes
+from tests.support.old_rig import Notes
 
 RECORD = {"version": 1, "at": "", "why": "", "field": ["spec", "replicas"], "value": 0, "before": 1}
 NAME = ("ml", "Deployment", "lab")

@@ -5,7 +5,7 @@ import pytest
 from bailiff.kube.client import ApiError
 from reaper.decide.events import Held, Reclaimed, Stale
 from reaper.model.signs import Life, Sign
-from tests.support.rig import Rig, path_of
+from tests.support.old_rig import Rig, path_of
 
 GROUP = {"skypilot-cluster-name": "a"}
 

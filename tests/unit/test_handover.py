@@ -1,7 +1,7 @@
 from bailiff.times import format_instant
 from reaper.model.signs import Life, Sign
 from reaper.tell.handover import take_over
-from tests.support.rig import Rig, path_of
+from tests.support.old_rig import Rig, path_of
 
 GROUP = {"skypilot-cluster-name": "a"}
 

@@ -22,7 +22,7 @@ from reaper.model.kinds import known_kinds
 from reaper.model.reasons import Reason
 from reaper.observe.companions import pods_in
 from reaper.observe.inventory import Inventory
-from tests.support.rig import Rig
+from tests.support.old_rig import Rig
 from tests.support.timeline import START
 
 KINDS = {

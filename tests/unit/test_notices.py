@@ -24,7 +24,7 @@ from reaper.tell.handover import take_over
 from reaper.tell.notifier import Notifier
 from reaper.tell.outbox import OutboxEntry
 from reaper.tell.outbox_store import MAX_BYTES, Outbox, decode_outbox, encode_outbox
-from tests.support.rig import Rig, path_of
+from tests.support.old_rig import Rig, path_of
 from tests.support.timeline import START
 
 ANN, ADMIN, KEY = "ann@example.com", "admin@example.com", "k" * 32

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from reaper.client.keep import limit_objection
 from reaper.decide.events import Swept
-from tests.support.rig import Rig
+from tests.support.old_rig import Rig
 
 ENFORCE = "idle: {mode: enforce}\n"
 NO_BUDGET = ENFORCE + "safety: {maxReclaimsPerHour: 0}"

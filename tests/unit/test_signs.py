@@ -10,7 +10,7 @@ from reaper.model.signs import Life, Sign
 from reaper.observe.signs import kubeflow
 from reaper.observe.signs.cpu import CpuSource
 from reaper.observe.signs.metrics_api import MetricsApi
-from tests.support.rig import Rig
+from tests.support.old_rig import Rig
 from tests.support.timeline import HOUR, START, Timeline
 
 METRICS = "/apis/metrics.k8s.io/v1beta1"

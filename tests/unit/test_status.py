@@ -19,7 +19,7 @@ from reaper.client.published import last_sweep_of
 from reaper.model.chains import pod_link
 from reaper.model.reclaims import Hold, State
 from reaper.store.summary import Summary
-from tests.support.rig import Rig
+from tests.support.old_rig import Rig
 
 NOW = 1_800_000_000
 IDLE = f"since={format_instant(NOW - 3000)} deadline={format_instant(NOW + 600)}"
