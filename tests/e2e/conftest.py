@@ -2,6 +2,7 @@ import pytest
 
 from bailiffctl.sandbox.cluster import Sandbox
 from bailiffctl.sandbox.prometheus import Prometheus
+from tests.support.skipping import SkippingWorld
 from tests.support.world import World
 
 
@@ -25,6 +26,12 @@ def prometheus(tmp_path_factory):
 @pytest.fixture
 def world(sandbox):
     with World(sandbox) as world:
+        yield world
+
+
+@pytest.fixture
+def skipping(sandbox):
+    with SkippingWorld(sandbox) as world:
         yield world
 
 

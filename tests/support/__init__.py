@@ -7,8 +7,8 @@ from bailiffctl.sandbox.services import COMMAND
 ROOT = Path(__file__).parents[2]
 
 
-def cli(*arguments, stdin="", **env):
-    command = [*COMMAND, *map(str, arguments)]
+def cli(*arguments, stdin="", command=COMMAND, **env):
+    command = [*command, *map(str, arguments)]
     result = subprocess.run(
         command, input=stdin, capture_output=True, text=True, env=clean_environment() | env, timeout=300
     )

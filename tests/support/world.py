@@ -15,6 +15,7 @@ from bailiffctl.sandbox.cpu import CADVISOR_PORT
 from bailiffctl.sandbox.exporters import DCGM_PORT, MONITORS
 from bailiffctl.sandbox.gpus import ACTIVITY, SimulatedNode
 from bailiffctl.sandbox.processes import wait_for
+from bailiffctl.sandbox.services import COMMAND
 from reaper.observe.signs.metrics_api import POD_METRICS
 from reaper.tell import conditions
 from tests.support import cli
@@ -30,6 +31,8 @@ _NUMBERS = itertools.count()
 
 
 class World:
+    timings, command = QUICK, COMMAND
+
     def __init__(self, sandbox, prometheus=None, namespace=""):
         self.sandbox, self.api, self.prometheus = sandbox, sandbox.api, prometheus
         self.namespace = namespace or f"test-{os.getpid()}-{next(_NUMBERS)}"
@@ -64,11 +67,12 @@ class World:
         assert not ended, "a reaper crashed"
 
     def policy(self, **sections):
-        """The quick timings, with these keys on top."""
-        policy = QUICK | {key: QUICK[key] | value if key in QUICK else value for key, value in sections.items()}
+        """The world's timings, with these keys on top."""
+        own = self.timings
+        policy = own | {key: own[key] | value if key in own else value for key, value in sections.items()}
         if self.prometheus:
-            own = {"url": self.prometheus.url, "selector": {"cluster": self.namespace}}
-            policy["telemetry"] = {"source": "prometheus", "prometheus": own} | policy["telemetry"] | {"interval": "1s"}
+            server = {"prometheus": {"url": self.prometheus.url, "selector": {"cluster": self.namespace}}}
+            policy["telemetry"] = {"source": "prometheus"} | server | policy["telemetry"] | {"interval": "1s"}
         self.sandbox.set_policy(json.dumps(policy))
 
     def node(self, name="a", *, serve=None, **description):
@@ -104,7 +108,9 @@ class World:
             )
 
     def reaper(self, lease="10s", **options):
-        self.reapers.append(self.sandbox.start("reaper", "--lease-duration", lease, **options))
+        self.reapers.append(
+            self.sandbox.start("reaper", "--lease-duration", lease, **{"command": self.command} | options)
+        )
         self.reapers[-1].wait_until_ready()
         return self.reapers[-1]
 
@@ -150,12 +156,12 @@ class World:
     def verdicts(self, app):
         return [conditions.read(msgspec.convert(pod, Pod)) for pod in self.pods(app)]
 
+    def carried(self, app, *reasons):
+        return next((verdict for verdict in self.verdicts(app) if verdict and verdict[0].reason in reasons), None)
+
     def verdict(self, app, *reasons):
         """Waits until a pod of `app` carries one of these reasons. Returns what its condition says, and its text."""
-        return wait_for(
-            lambda: next((v for v in self.verdicts(app) if v and v[0].reason in reasons), None),
-            f"{app} to be {reasons}",
-        )
+        return wait_for(lambda: self.carried(app, *reasons), f"{app} to be {reasons}")
 
     def gone(self, *apps):
         wait_for(lambda: not any(pod["metadata"]["labels"]["app"] in apps for pod in self.pods()), f"{apps} to go")
@@ -184,8 +190,15 @@ class World:
     def stored(self, key="state.json"):
         return json.loads(self.field(STATE, "data", key) or "{}")
 
-    def cli(self, *arguments, kubeconfig=None):
-        return cli(*arguments, KUBECONFIG=str(kubeconfig or self.sandbox.plane.kubeconfig))
+    def reclaims(self, name):
+        return [entry for entry in self.stored().get("reclaims", []) if entry["name"] == name]
+
+    def freed(self, name):
+        """Waits until the state says that a reclaim has freed this workload's GPUs, and returns that entry."""
+        return wait_for(lambda: [r for r in self.reclaims(name) if r.get("outcome") == "freed"], f"{name} to go")[-1]
+
+    def cli(self, *arguments, kubeconfig=None, **env):
+        return cli(*arguments, command=self.command, KUBECONFIG=str(kubeconfig or self.sandbox.plane.kubeconfig), **env)
 
     def user(self, role="edit"):
         """The kubeconfig of someone who has rights in this namespace only."""

@@ -1,7 +1,9 @@
 """What a release stored must open in every later one. These literals are never edited; a new version adds its own."""
 
+import gzip
 import json
-from pathlib import Path
+import zlib
+from base64 import b64decode
 
 import msgspec
 import pytest
@@ -9,15 +11,24 @@ import pytest
 from bailiff.kube.objects import Condition, Pod, PodStatus
 from bailiff.policy.parse import parse_policy
 from certs.rotation import Lifetimes, Material, next_step
+from reaper.account.findings.finding import findings_in
+from reaper.account.open_ledger import Head
+from reaper.account.sheet import Figure, decompress, pack, unpack
 from reaper.model.record import record_on
+from reaper.store.requests import requests_in
 from reaper.store.state import TooNew, decode_state
 from reaper.store.summary import decode_summary
-from reaper.tell import conditions
+from reaper.tell import conditions, links
+from reaper.tell.outbox_store import decode_outbox
+from tests.support import ROOT
 
-# Written by the first release, running in the sandbox.
-VERSION_1 = {
-    path.name: path.read_text().strip() for path in (Path(__file__).parents[1] / "samples/version-1").iterdir()
-}
+
+def samples(folder):
+    return {path.name: path.read_text().strip() for path in (ROOT / "tests/samples" / folder).iterdir()}
+
+
+# Written by each release, running in the sandbox. Those of f7a84dc are from the installation in test_upgrade.py.
+VERSION_1, F7A84DC = samples("version-1"), samples("f7a84dc")
 
 
 def losses(old, new, path=""):
@@ -50,6 +61,58 @@ def test_a_condition_that_the_first_release_wrote():
     posted, _ = conditions.read(Pod(status=PodStatus(conditions=(condition,))))
     assert (posted.reason, posted.timeout, posted.terms.verb, posted.calm_since) == ("ReclaimBudget", 8, "evict", None)
     assert posted.deadline >= posted.since + 8
+
+
+def configmap(name):
+    stored = json.loads(F7A84DC[f"{name}.json"])
+    return stored["data"] | {key: b64decode(text) for key, text in stored.get("binaryData", {}).items()}
+
+
+def lost(text, read):
+    return losses(json.loads(text), json.loads(msgspec.json.encode(read)))
+
+
+def test_a_state_with_a_loan_opens_whole():
+    data = configmap("state")
+    state = decode_state(data)
+    assert lost(data["state.json"], state) == lost(data["summary.json"], decode_summary(data)) == []
+    ((count, pod),) = state.loans[0].pods
+    assert (count, list(pod.spec.node_selector.values())) == (1, ["test-13241-1-scarce"])
+
+
+def test_an_outbox_with_waiting_mail_opens_whole():
+    data = configmap("notices")
+    outbox = decode_outbox(data)
+    assert lost(zlib.decompress(b64decode(data["outbox.json.zlib.base64"])), outbox) == []
+    waiting = [(notice.event, notice.to.address) for entry in outbox.entries.values() for notice in entry.notices]
+    assert waiting == [("reclaim", "lent@example.com")]
+
+
+def test_the_ledgers_head_and_the_findings_open_whole():
+    files, findings = configmap("ledger-head"), configmap("ledger-findings")
+    head = decompress(files["head"], Head)
+    assert lost(gzip.decompress(files["head"]), head) == []
+    assert lost(gzip.decompress(findings["findings"]), findings_in(findings)) == []
+    sheet = unpack(files[head.open])
+    assert losses(*(json.loads(gzip.decompress(packed)) for packed in (files[head.open], pack(sheet)))) == []
+    assert [(row[Figure.WON], row[Figure.RECLAIMS]) for row in sheet.rows.values()] == [(18642, 4)]
+
+
+def test_a_request_a_record_and_a_link_still_name_their_reclaim():
+    data, sent = configmap("requests"), 1798382364
+    reclaims = {reclaim.name: reclaim for reclaim in decode_state(configmap("state")).reclaims}
+    ((uid, request),) = requests_in(data, sent).items()
+    assert (lost(data[uid], request), uid) == ([], reclaims["request"].uid)
+    text = F7A84DC["reclaimed-deployment.json"]
+    assert lost(text, record_on({"metadata": {"annotations": {"gpu-bailiff/reclaimed": text}}})) == []
+    claim = links.claim_in(F7A84DC["link.txt"].rpartition("/")[2], "a key for the tests alone", sent)
+    assert (claim.kind, claim.name, claim.uid) == ("Deployment", "link", reclaims["link"].uid)
+
+
+def test_a_warning_that_f7a84dc_wrote():
+    condition = msgspec.json.decode(F7A84DC["condition.json"], type=Condition)
+    posted, _ = conditions.read(Pod(status=PodStatus(conditions=(condition,))))
+    assert (posted.reason, posted.terms, posted.since, posted.deadline) == ("Warned", "release", 1798378638, 1798385841)
 
 
 def test_the_reclaimed_annotation_version_1():
