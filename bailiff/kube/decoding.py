@@ -66,7 +66,7 @@ async def decode_list(chunks: AsyncIterator[bytes], kind: type[T]) -> AsyncItera
             yield _page(ListMeta(), _take_items(buffer), kind)
             wanted = len(buffer) + PIECE_BYTES
     # Whatever has not been taken yet is read as a list, so no object depends on our finding where it ends.
-    rest = decode(head + buffer, Page[msgspec.Raw])
+    rest = decode(head + buffer.lstrip(b", \t\r\n"), Page[msgspec.Raw])
     yield _page(rest.metadata, rest.items or (), kind)
 
 

@@ -46,6 +46,12 @@ def test_a_list_reads_the_same_however_it_is_cut(items, chunk, items_first, inde
     assert pages[-1].metadata == decoding.ListMeta("5", "more")
 
 
+def test_a_piece_may_end_exactly_where_an_object_does(monkeypatch):
+    first = '{"metadata":{},"items":[' + PLAIN
+    monkeypatch.setattr(decoding, "PIECE_BYTES", len(first))
+    assert [len(page.items) for page in pages_of(f"{first},{PLAIN}]}}", Json, len(first))] == [1, 1]
+
+
 def test_a_page_of_large_objects_comes_a_few_at_a_time():
     pages = pages_of(json.dumps({"metadata": {}, "items": [{"bulk": "x" * 2**20}] * 12}), Json, 2**16)
     assert (sum(len(page.items) for page in pages), max(len(page.items) for page in pages)) == (12, 2)
