@@ -40,13 +40,20 @@ def parse_window(text: str) -> Window:
     tidy = re.sub(r" ?([,/-]) ?", r"\1", " ".join(text.lower().replace("\N{EN DASH}", "-").split()))
     try:
         if dates := _DATES.fullmatch(tidy):
-            return _dates(date.fromisoformat(dates[1]), date.fromisoformat(dates[2] or dates[1]))
+            return _dates(_date(dates[1]), _date(dates[2] or dates[1]))
         if tidy and (weekly := _WEEKLY.fullmatch(tidy)):
             window = Window(_days(weekly[1])) if weekly[1] else Window()
             return _hours(window, *map(int, weekly.groups()[1:])) if weekly[2] else window
     except ValueError as error:
         raise ValueError(f"{quoted(text)} is not allowed: {error}") from None
     raise ValueError(f"{quoted(text)} is not allowed: {_EXAMPLES}")
+
+
+def _date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:  # each Python words this differently
+        raise ValueError(f"{text} is no date: its month or day is out of range") from None
 
 
 def _dates(first: date, last: date) -> Window:

@@ -9,6 +9,10 @@ from importlib import import_module
 from pathlib import Path
 
 PACKAGES = ("bailiff", "bailiffctl", "certs", "portal", "reaper", "webhook")
+# From Python 3.14 a signature evaluates annotations late, when a method named `list` hides the built-in one.
+_UNEVALUATED = (
+    {"annotation_format": import_module("annotationlib").Format.STRING} if sys.version_info >= (3, 14) else {}
+)
 
 
 def modules_in(root):
@@ -43,17 +47,24 @@ def parameters_of(value):
     if inspect.isclass(value) and (issubclass(value, Enum) or getattr(value, "_is_protocol", False)):
         return None
     try:
-        found = inspect.signature(value).parameters.values()
+        found = inspect.signature(value, **_UNEVALUATED).parameters.values()
     except ValueError:  # it has the constructor of a built-in class
         return None
     return [[each.name, each.kind.name, each.default is each.empty] for each in found]
+
+
+def is_method(value):
+    return inspect.isroutine(value) and callable(value)  # on Python 3.14 a cached property counts as a routine
 
 
 def members_of(cls):
     """Its methods, fields and properties, and the attributes that its methods set."""
     for base in filter(is_ours, cls.__mro__):
         yield from (*vars(base), *inspect.get_annotations(base))
-        for method in filter(inspect.isfunction, vars(base).values()):
+        # From Python 3.14 a class's annotations are a function too, whose source is the whole class.
+        for method in (
+            each for each in vars(base).values() if inspect.isfunction(each) and each.__name__ != "__annotate__"
+        ):
             if (code := inspect.unwrap(method).__code__).co_filename.endswith(".py") and is_ours(method):
                 for node in ast.walk(ast.parse(f"if True:\n{inspect.getsource(code)}")):
                     stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
@@ -70,7 +81,7 @@ def describe(root):
             if inspect.isclass(value) and is_ours(value):
                 for member in (member for member in members_of(value) if member[0] != "_"):
                     method = getattr(value, member, None)
-                    found[f"{path}:{name}:{member}"] = parameters_of(method) if inspect.isroutine(method) else None
+                    found[f"{path}:{name}:{member}"] = parameters_of(method) if is_method(method) else None
     return found
 
 
