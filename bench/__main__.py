@@ -16,7 +16,7 @@ PARTS: dict[str, Callable[[], None]] = {
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("part", nargs="?", choices=PARTS)
-parser.add_argument("--sweeps", type=int, default=30, help="1000 shows whether memory stays flat")
+parser.add_argument("--sweeps", type=int, default=20, help="1000 shows whether memory stays flat")
 parser.add_argument("--scrape-interval", type=float, default=30, help="the seconds between Prometheus's samples")
 # Loading the history takes most of the time, and Prometheus needs about twice as long for it.
 parser.add_argument("--server", choices=SERVERS, default="victoria-metrics/trixie", help="that holds the history")

@@ -30,7 +30,7 @@ LEAST_RATIO, MOST_MEGABYTES = 12, 250
 # nodes are skipped, their deadlines slip, and the sweeps are no longer quiet.
 POLICY = """
 idle: {mode: enforce, timeout: 24h, startupGrace: 0s}
-telemetry: {interval: 4s, collectInterval: 15s, maxGap: 20s}
+telemetry: {interval: 8s, collectInterval: 15s, maxGap: 40s}
 """
 _BASELINE_PAGES = 10  # after each sweep, so that both meet the same noise; parsing all would take half a minute
 
