@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import structlog
@@ -49,3 +50,14 @@ async def until_first_ends(*jobs: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@contextmanager
+def contained(what: str, *expected: type[Exception], **about: str) -> Iterator[None]:
+    """Logs an exception and goes on, so that trouble with one object does not end the work on all the others."""
+    try:
+        yield
+    except expected as error:
+        structlog.get_logger().warning(what, **about, cause=str(error))
+    except Exception:
+        structlog.get_logger().exception(what, **about)

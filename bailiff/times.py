@@ -18,7 +18,7 @@ MINUTE = 60.0
 HOUR = 3600.0
 DAY = 86400.0
 LONGEST = 36500 * DAY
-_LAST_INSTANT = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # leaves room to round up
+LAST_INSTANT = datetime(9999, 1, 1, tzinfo=UTC).timestamp()  # leaves room to round up
 
 # durationpy alone would also take "-1h", and read "1mm" as 30 days.
 DURATION = re.compile(r"0|(?:[0-9]{1,9}(?:\.[0-9]{1,9})?(?:ms|[smhdw])){1,6}")
@@ -64,7 +64,7 @@ def parse_instant(text: str) -> float:
     cleaned = text.strip().upper()
     try:
         if _INSTANT.fullmatch(cleaned):
-            return min(datetime.fromisoformat(cleaned).astimezone(UTC).timestamp(), _LAST_INSTANT)
+            return min(datetime.fromisoformat(cleaned).astimezone(UTC).timestamp(), LAST_INSTANT)
     except (ValueError, OverflowError):
         pass
     raise ValueError(f"{quoted(text)} is not an RFC 3339 time: write it like 2030-01-31T18:00:00Z")

@@ -42,6 +42,10 @@ class _Configuration(Object, frozen=True):
     webhooks: tuple[_Hook, ...] = ()
 
 
+# Those that only some phases of a rotation have. Any other key stays, as it may be a later release's.
+_PASSING_KEYS = ("next-ca.crt", "next-ca.key", "next-published", "retired-ca.crt")
+
+
 class CertificateKeeper:
     def __init__(self, kube: Kube, lifetimes: Lifetimes | None) -> None:
         """With no `lifetimes` it only serves what someone else puts in the Secret."""
@@ -134,7 +138,7 @@ class CertificateKeeper:
             )
         else:
             metadata = {"resourceVersion": secret.metadata.resource_version}
-            await self._kube.patch(_SECRET, {"metadata": metadata, "data": dict.fromkeys(secret.data) | data})
+            await self._kube.patch(_SECRET, {"metadata": metadata, "data": dict.fromkeys(_PASSING_KEYS) | data})
         log.info("certificates stored", keys=sorted(data))
 
 

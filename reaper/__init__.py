@@ -1,13 +1,16 @@
-"""Takes GPUs back from idle holders. `loop` runs the process, and `sweeper` takes each sweep through these stages:
+"""Takes GPUs back from idle holders. `loop` runs the process, and `sweeper` takes each sweep through the stages.
 
-observe   inventory, holders, workloads, owners/   who holds which GPUs, and what owns them
-          observer, telemetry/, signs/, hubs/      what their GPUs read, and what other life they show
-judge     evidence/, mass_idle                     each device's verdict, each holder's clock
-decide    lifecycle/, keep_until, contention       each workload's next state, and a step
-act       queue, gate, budgets, owners/release     the only destructive calls; followup sees what came of them
-          returns/, room/                          the only restores: those asked for, and loans
-tell      reporter, conditions, wording, people/   pod conditions, Events and notices
-account   accounts/, findings/, summary, state     figures, and what is stored; handover reads that back
+Each folder is a stage, and imports only those above it:
+
+model     holders, workloads and groups, owner kinds and chains, readings, reasons, reclaims
+store     the one ConfigMap writer; the state
+observe   who holds which GPUs, what those read, and what other life their holders show
+judge     each device's verdict, each holder's clock, mass idleness
+decide    each workload's next state and step; what came of a reclaim; budgets, placement and loans
+act       the queue, the gate, releases and restores; the follow-up
+tell      pod conditions, Events, metrics and notices
+account   the ledger and findings
+client    one view of a workload, and what a person may ask
 
 `judge` and `decide` do no I/O, so `backtest` and the property tests run the very same code.
 """

@@ -13,7 +13,7 @@ from bailiff import names
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.lease import Lease
 from bailiff.probes import serve_probes
-from bailiff.service import stop_signal, until_first_ends
+from bailiff.service import contained, stop_signal, until_first_ends
 from bailiff.times import times_in
 from reaper.observe.inventory import Inventory
 from reaper.sweeper import Sweeper
@@ -27,59 +27,67 @@ _STALLED_AFTER = 600.0  # beyond the interval
 _LAST_NOTICES_WITHIN = 2.0
 
 
+class Reaper:
+    """Sweeps for as long as it leads."""
+
+    def __init__(self, kube: Kube, session: aiohttp.ClientSession, lease_duration: float) -> None:
+        self._kube, self._session = kube, session
+        self.inventory = inventory = Inventory(kube)
+        self._lease = Lease(kube, names.REAPER, lease_duration)
+        self._notifier = Notifier(
+            session, inventory.credentials, kube, lambda name: inventory.namespaces.items.get(("", name)), self._leads
+        )
+        self._sweeper: Sweeper | None = None
+        self._turned_at = time.monotonic()
+
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._turned_at < _STALLED_AFTER + self.inventory.policy.current.telemetry.interval
+
+    async def run(self, stop: asyncio.Event) -> None:
+        await until_first_ends(self._loop(), self.inventory.run(), self._lease.run(), stop.wait())
+        await self._notifier.dispatcher.flush(_LAST_NOTICES_WITHIN)
+        self._notifier.dispatcher.stop()
+        if self._sweeper:
+            await self._sweeper.close()
+        await self._lease.release()
+
+    def _leads(self) -> bool:
+        return self._lease.held and self._sweeper is not None and not self._sweeper.outlived
+
+    async def _loop(self) -> NoReturn:
+        policy = self.inventory.policy
+        while True:
+            self._turned_at = time.monotonic()
+            policy.changed.clear()
+            metrics.LEADER.set(self._lease.held)
+            if not self.inventory.in_sync or not self._lease.held:
+                for gauge in (metrics.GPUS, metrics.WORKLOADS, metrics.FINDINGS):
+                    gauge.clear()
+                await asyncio.sleep(0.2)
+                continue
+            with contained("sweep cut short", ApiError), times_in(policy.current.time_zone):
+                await self._current_sweeper().sweep()
+            with suppress(TimeoutError):
+                rest = policy.current.telemetry.interval - (time.monotonic() - self._turned_at)
+                await asyncio.wait_for(policy.changed.wait(), max(rest, 0.01))
+
+    def _current_sweeper(self) -> Sweeper:
+        if self._sweeper and self._sweeper.clock_jumped:
+            log.warning("the clock jumped, so every idle clock starts again")
+            self._lease.note = ""
+        if self._sweeper is None or self._sweeper.outlived:
+            log.info("leading", identity=self._lease.identity)
+            self._notifier.dispatcher.stop()  # its outbox is stale until the new sweeper has taken over
+            self._sweeper = Sweeper(self._kube, self._session, self.inventory, self._lease, self._notifier)
+        return self._sweeper
+
+
 async def serve(kube: Kube, host: str, metrics_port: int, lease_duration: float) -> None:
     gc.set_threshold(GC_THRESHOLD)
     stop = stop_signal()
-    inventory, lease = Inventory(kube), Lease(kube, names.REAPER, lease_duration)
-    turned_at = time.monotonic()
-    sweeper: Sweeper | None = None
-
-    def leads() -> bool:
-        return lease.held and sweeper is not None and not sweeper.outlived
-
-    async def loop(session: aiohttp.ClientSession, notifier: Notifier) -> NoReturn:
-        nonlocal turned_at, sweeper
-        while True:
-            turned_at = time.monotonic()
-            inventory.policy.changed.clear()
-            metrics.LEADER.set(lease.held)
-            if not inventory.in_sync or not lease.held:
-                metrics.GPUS.clear()
-                metrics.WORKLOADS.clear()
-                metrics.FINDINGS.clear()
-                await asyncio.sleep(0.2)
-                continue
-            if sweeper and sweeper.clock_jumped:
-                log.warning("the clock jumped, so every idle clock starts again")
-                lease.note = ""
-            if sweeper is None or sweeper.outlived:
-                log.info("leading", identity=lease.identity)
-                notifier.dispatcher.stop()  # its outbox is stale until the new sweeper has taken over
-                sweeper = Sweeper(kube, session, inventory, lease, notifier)
-            try:
-                with times_in(inventory.policy.current.time_zone):
-                    await sweeper.sweep()
-            except ApiError as error:
-                log.warning("sweep cut short", cause=str(error))
-            with suppress(TimeoutError):
-                rest = inventory.policy.current.telemetry.interval - (time.monotonic() - turned_at)
-                await asyncio.wait_for(inventory.policy.changed.wait(), max(rest, 0.01))
-
-    def healthy() -> bool:
-        return time.monotonic() - turned_at < _STALLED_AFTER + inventory.policy.current.telemetry.interval
-
     # One connection to each exporter, kept open, would hold a thousand sockets for a request every half minute.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    async with (
-        aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=2**18) as session,
-        serve_probes(host, metrics_port, ready=lambda: inventory.in_sync, healthy=healthy),
-    ):
-        notifier = Notifier(
-            session, inventory.credentials, kube, lambda name: inventory.namespaces.items.get(("", name)), leads
-        )
-        await until_first_ends(loop(session, notifier), inventory.run(), lease.run(), stop.wait())
-        await notifier.dispatcher.flush(_LAST_NOTICES_WITHIN)
-        notifier.dispatcher.stop()
-        if sweeper:
-            await sweeper.close()
-        await lease.release()
+    connector, cookies = aiohttp.TCPConnector(limit=0, force_close=True), aiohttp.DummyCookieJar()
+    async with aiohttp.ClientSession(connector=connector, cookie_jar=cookies, read_bufsize=2**18) as session:
+        reaper = Reaper(kube, session, lease_duration)
+        async with serve_probes(host, metrics_port, ready=lambda: reaper.inventory.in_sync, healthy=reaper.is_healthy):
+            await reaper.run(stop)

@@ -10,6 +10,8 @@ from bailiff.text import quoted
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WHOLE_DAY = 24 * 60
+_DAYS_AHEAD = 9
+_MAX_CHANGES = 8
 _DATES = re.compile(r"(\d{4}-\d\d-\d\d)(?:/(\d{4}-\d\d-\d\d))?", re.ASCII)
 _WEEKLY = re.compile(r"([a-z,-]+)? ?(?:(\d\d?):([0-5]\d)-(\d\d?):([0-5]\d))?", re.ASCII)
 _EXAMPLES = 'write it like "Mon-Fri 08:00-20:00", "22:00-06:00", "Sat,Sun" or "2027-01-20/2027-01-31"'
@@ -32,6 +34,17 @@ class Window(NamedTuple):
 
 def wall_clock(now: float, zone: str) -> datetime:
     return datetime.fromtimestamp(now // 60 * 60, ZoneInfo(zone))
+
+
+@lru_cache(maxsize=4)
+def coming_changes(windows: tuple[Window, ...], at: datetime) -> tuple[datetime, ...]:
+    """When, within a week or so, each other set of the windows is first open."""
+    midnight, firsts = at.replace(hour=0, minute=0), dict[tuple[bool, ...], datetime]()
+    minutes = sorted({minute for window in windows for minute in (0, window.opens, window.closes)})
+    ahead = (midnight + timedelta(days=day, minutes=minute) for day in range(_DAYS_AHEAD) for minute in minutes)
+    for then in (at, *(then for then in ahead if then > at)):
+        firsts.setdefault(tuple(window.holds(then) for window in windows), then)
+    return tuple(firsts.values())[1 : 1 + _MAX_CHANGES]
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 from bailiff import names
 from bailiff.gpus.stacks import SHARING_STACKS, STACKS
 from bailiff.kube.selectors import has_labels
-from bailiff.policy.calendar import parse_window
+from bailiff.policy.calendar import Window, parse_window
 from bailiff.times import DAY, HOUR, MINUTE
 
 # The title names the function that parses the YAML text; see `_SCALARS` in parse.py.
@@ -360,9 +360,13 @@ class Policy(Section, frozen=True, dict=True):  # the dict holds the cached prop
     def _default_profile(self) -> Profile:
         return Profile(names.FROM_DEFAULT, idle=self.idle, requests=self.requests)
 
+    @cached_property
+    def windows(self) -> tuple[Window, ...]:
+        return tuple(parse_window(text) for profile in self.profiles for text in profile.match.during)
+
     def open_windows(self, at: datetime) -> list[bool]:
         """For each of the profiles' `during` entries, whether it holds. When this changes, so may a pod's profile."""
-        return [parse_window(text).holds(at) for profile in self.profiles for text in profile.match.during]
+        return [window.holds(at) for window in self.windows]
 
     def profile_for(self, subject: Subject) -> Profile:
         """The first profile that matches, or the top-level settings under the name `default`."""

@@ -55,8 +55,18 @@ class _OldModule(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
         """A program that patches a limit or a function means the code that runs."""
         submodule = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
-        home = None if submodule else _home_of(self.__name__, name)
-        vars(home[0] if home else self)[home[1] if home else name] = value
+        if not submodule and (home := _home_of(self.__name__, name)):
+            vars(self).setdefault("_unpatched", {}).setdefault(name, getattr(*home))
+            setattr(*home, value)
+        else:
+            vars(self)[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        """This is how `mock.patch` ends."""
+        if name in vars(self).get("_unpatched", ()):
+            setattr(self, name, self._unpatched[name])
+        else:
+            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         moved = (name for home in MODULES.get(self.__name__, "").split() for name in vars(import_module(home)))

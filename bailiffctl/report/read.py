@@ -11,11 +11,12 @@ from bailiff.kube.client import ApiError, Kube
 from bailiff.policy.model import Policy
 from bailiff.times import DAY
 from bailiffctl.stored import read_policy
+from reaper.account.archive import LedgerFiles
 from reaper.account.findings.finding import FINDINGS, Finding, findings_in
 from reaper.account.sheet import day_at
 from reaper.account.statement import By, Statement, draw_up
 from reaper.account.store import StoredLedger
-from reaper.store.configmap import Shelf, TooNew
+from reaper.store.configmap import TooNew
 
 
 class NoLedger(Exception):
@@ -25,7 +26,7 @@ class NoLedger(Exception):
 async def read_findings(kube: Kube) -> list[Finding]:
     """The current findings, the largest first. Empty without the right to read them, or if the reaper has stopped."""
     try:
-        posted = findings_in(await Shelf(kube, FINDINGS).load())
+        posted = findings_in(await LedgerFiles(kube, FINDINGS).load())
     except TooNew:
         return []
     except ApiError as error:

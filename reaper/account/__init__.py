@@ -1,9 +1,9 @@
 """Accounts for every held GPU-hour.
 
-bookkeeper            the stage: it counts in memory, and leaves every API call to a task in the background
+stage, writer          the stage: it counts in memory, and leaves every API call to a task in the background
 holdings, winnings    what one sweep adds: hours held, and what came of reclaims
-sheet, books          a day's figures, and the part of the ledger that still changes
-store, archive, shelf those in ConfigMaps
+sheet, open_ledger        a day's figures, and the part of the ledger that still changes
+store, archive        those in ConfigMaps
 statement, digest     a period's figures, for `report` and the weekly notice
 counters              the same figures for Prometheus
 """

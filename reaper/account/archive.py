@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 
 import structlog
 
+from bailiff import names
 from bailiff.kube.client import Kube
 from reaper.account.open_ledger import Place
-from reaper.store.configmap import Shelf
+from reaper.store.configmap import VERSION, ConfigMapStore
 
 log = structlog.get_logger()
 
@@ -17,8 +18,28 @@ PAGE_BYTES = 512 * 1024
 _KEY = re.compile(r"\d{4}-\d\d-\d\d\.\d{1,15}", re.ASCII)
 
 
-def page_shelf(kube: Kube, page: int) -> Shelf:
-    return Shelf(kube, f"{page:02}")
+class LedgerFiles:
+    """The compressed files in one of the ledger's ConfigMaps. Its methods raise ApiError and TooNew."""
+
+    def __init__(self, kube: Kube, suffix: str) -> None:
+        self.name = names.LEDGER_CONFIGMAPS + suffix
+        self._configmap, self._sheets = ConfigMapStore(kube, self.name), set[str]()
+
+    async def load(self) -> dict[str, bytes] | None:
+        stored = await self._configmap.load()
+        self._sheets = set(sheets_in(stored.binary_data if stored else None))
+        return stored.binary_data if stored else None
+
+    async def save(self, files: Mapping[str, bytes]) -> None:
+        """Replaces all its sheets. Other files stay, as they may be a later release's. Also raises Superseded."""
+        self._sheets |= set(sheets_in(files))  # a write that gets no answer may still land
+        data = {"version": str(VERSION), "writer": self._configmap.writer}
+        await self._configmap.save(data, {**dict.fromkeys(self._sheets), **files})
+        self._sheets = set(sheets_in(files))
+
+
+def page_files(kube: Kube, page: int) -> LedgerFiles:
+    return LedgerFiles(kube, f"{page:02}")
 
 
 def sheets_in(files: Mapping[str, bytes] | None) -> dict[str, bytes]:
@@ -43,24 +64,24 @@ class Archive:
                 log.warning("the ledger is full, so its oldest day is dropped", day=min(self._filed))
                 await self.remove([min(self._filed)])
                 continue
-            shelf, files = await self._open(page)
+            configmap, files = await self._open(page)
             if key not in self._filed and page == self._page_with_room(len(packed)):
-                await shelf.save({**(files or {}), key: packed})
+                await configmap.save({**(files or {}), key: packed})
                 self._filed[key] = Place(page, len(packed))
 
     async def remove(self, keys: Collection[str]) -> None:
         for page in sorted({self._filed[key].page for key in keys}):
-            shelf, files = await self._open(page)
+            configmap, files = await self._open(page)
             if files:
                 kept = {key: packed for key, packed in files.items() if key not in keys}
-                await shelf.save(kept)
+                await configmap.save(kept)
                 self._note(page, kept)
 
-    async def _open(self, page: int) -> tuple[Shelf, dict[str, bytes] | None]:
-        shelf = page_shelf(self._kube, page)
-        files = await shelf.load()
+    async def _open(self, page: int) -> tuple[LedgerFiles, dict[str, bytes] | None]:
+        configmap = page_files(self._kube, page)
+        files = await configmap.load()
         self._note(page, sheets_in(files))
-        return shelf, None if files is None else sheets_in(files)
+        return configmap, None if files is None else sheets_in(files)
 
     def _note(self, page: int, sheets: Mapping[str, bytes]) -> None:
         for key in [key for key, place in self._filed.items() if place.page == page]:

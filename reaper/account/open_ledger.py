@@ -6,10 +6,9 @@ That is why nothing counts twice: whoever goes on from a stored copy adds only w
 from datetime import date
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from bailiff.times import HOUR
 from reaper.account.sheet import Entries, Payer, Sheet, date_of, day_at, key_of, pack, start_of
+from reaper.model.documents import MutableStored
 
 _MAX_SKEW = HOUR  # between replicas. A ledger that is further ahead was written under a wrong clock.
 
@@ -19,7 +18,7 @@ class Place(NamedTuple):
     size: int
 
 
-class Win(Struct, rename="camel", omit_defaults=True):
+class Win(MutableStored, rename="camel", omit_defaults=True):
     """A reclaim that is being followed."""
 
     at: float
@@ -35,7 +34,7 @@ class Win(Struct, rename="camel", omit_defaults=True):
     checked_at: float = 0
 
 
-class Head(Struct, rename="camel"):
+class Head(MutableStored, rename="camel"):
     through: float
     reclaims_through: float
     time_zone: str = "UTC"

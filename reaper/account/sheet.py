@@ -1,16 +1,14 @@
 """One day's figures, and their stored form."""
 
-import gzip
-import zlib
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-import msgspec
+from msgspec.structs import replace
 
-T = TypeVar("T")
+from reaper.model.documents import MutableStored, compress, decompress
 
 OTHERS, UNKNOWN, NO_TEAM = "(others)", "unknown", "(none)"
 MAX_BYTES = 192 * 1024
@@ -53,9 +51,10 @@ def add_row(total: Row, row: Row, factor: float = 1) -> None:
     total[:] = [old + factor * new for old, new in zip(total, row, strict=True)]
 
 
-class Sheet(msgspec.Struct):
+class Sheet(MutableStored):
     observed: float = 0  # seconds
     rows: dict[Payer, Row] = {}
+    later_figures: dict[str, dict[Payer, float]] = {}  # the columns that only a later release knows
 
     def add(self, entries: Mapping[tuple[Payer, Figure], float], factor: float = 1) -> None:
         rows = self.rows
@@ -65,10 +64,10 @@ class Sheet(msgspec.Struct):
             row[figure] += amount * factor
 
     def copy(self) -> "Sheet":
-        return Sheet(self.observed, {payer: row.copy() for payer, row in self.rows.items()})
+        return replace(self, rows={payer: row.copy() for payer, row in self.rows.items()})
 
 
-class _Columns(msgspec.Struct):
+class _Columns(MutableStored):
     """Columns compress far better than rows."""
 
     observed: float
@@ -89,22 +88,10 @@ def opened_at(key: str) -> float:
     return int(key.partition(".")[2]) / 1000
 
 
-def compress(value: object) -> bytes:
-    return gzip.compress(msgspec.json.encode(value), compresslevel=6, mtime=0)
-
-
-def decompress(packed: bytes, kind: type[T]) -> T:
-    """Raises ValueError."""
-    try:
-        return msgspec.json.decode(gzip.decompress(packed), type=kind)
-    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
-        raise ValueError(str(error)) from None
-
-
 def pack(sheet: Sheet) -> bytes:
     """Compresses the sheet to MAX_BYTES or less. If need be, the smallest rows are merged, which keeps the totals."""
     rows, named = sheet.rows, len(sheet.rows)
-    while len(packed := compress(_columns(sheet.observed, rows))) > MAX_BYTES:
+    while len(packed := compress(_columns(sheet, rows))) > MAX_BYTES:
         named = int(0.9 * named * MAX_BYTES / len(packed))
         rows = _folded(sheet.rows, named)
     return packed
@@ -114,21 +101,23 @@ def unpack(packed: bytes) -> Sheet:
     """Raises ValueError."""
     columns = decompress(packed, _Columns)
     try:
-        payers = zip(*(columns.names[name] for name in Payer._fields), strict=True)
-        rows = zip(*(columns.figures[figure.name.lower()] for figure in Figure), strict=True)
+        payers = [Payer(*each) for each in zip(*(columns.names[name] for name in Payer._fields), strict=True)]
+        rows = zip(*[columns.figures.pop(figure.name.lower()) for figure in Figure], strict=True)
     except KeyError as error:
         raise ValueError(f"the column {error} is missing") from None
-    return Sheet(columns.observed, {Payer(*payer): list(row) for payer, row in zip(payers, rows, strict=True)})
+    later = {name: dict(zip(payers, column, strict=True)) for name, column in columns.figures.items()}
+    return Sheet(columns.observed, dict(zip(payers, map(list, rows), strict=True)), later, unknown=columns.unknown)
 
 
-def _columns(observed: float, rows: Mapping[Payer, Row]) -> _Columns:
+def _columns(sheet: Sheet, rows: Mapping[Payer, Row]) -> _Columns:
     payers = sorted(rows)
     names = {name: [payer[index] for payer in payers] for index, name in enumerate(Payer._fields)}
     columns = zip(Figure, zip(*(rows[payer] for payer in payers), strict=True), strict=False)
     figures: dict[str, list[float]] = {figure.name.lower(): [] for figure in Figure}
     for figure, column in columns:
         figures[figure.name.lower()] = [round(x, 3) if 0 < x < 1000 else round(x) for x in column]
-    return _Columns(observed, names, figures)
+    figures |= {name: [column.get(payer, 0) for payer in payers] for name, column in sheet.later_figures.items()}
+    return _Columns(sheet.observed, names, figures, unknown=sheet.unknown)
 
 
 def _nameless(payer: Payer) -> Payer:

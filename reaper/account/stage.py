@@ -1,7 +1,7 @@
 """The accounting stage of a sweep. Its writes run in the background, so they neither delay nor fail a sweep."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Sweep(NamedTuple):
     policy: Policy
     workloads: Sequence[Workload]
     verdicts: Mapping[str, Verdict]  # by workload UID
+    still_down: Collection[tuple[str, float]] = ()  # as the follow-up has it
 
 
 class AccountStage:
@@ -43,9 +44,9 @@ class AccountStage:
         self, kube: Kube, inventory: Inventory, evidence: Evidence, store: StateStore, reporter: Reporter
     ) -> None:
         self._inventory, self._evidence, self._store = inventory, evidence, store
-        self._accountant, self._finder = LedgerWriter(kube, reporter), Finder()
-        self._board = FindingsPublisher(kube, reporter, self._finder.never_reclaimed)
-        self._errand: asyncio.Task[None] | None = None
+        self._writer, self._finder = LedgerWriter(kube, reporter), Finder()
+        self._publisher = FindingsPublisher(kube, reporter, self._finder.never_reclaimed)
+        self._writing: asyncio.Task[None] | None = None
         self._swept_at = 0.0
         self._payers: Payers | None = None
         self._payers_period: object = None
@@ -53,7 +54,7 @@ class AccountStage:
 
     async def take_over(self, leader: str, now: float) -> None:
         self._swept_at = now
-        self._errand = asyncio.create_task(self._attempt("ledger", self._accountant.open(now)))
+        self._writing = asyncio.create_task(self._attempt("ledger", self._writer.open(now)))
         await self.settle(_PATIENCE)
 
     async def account(self, sweep: Sweep) -> None:
@@ -67,13 +68,13 @@ class AccountStage:
         # A reservation pod only stands in for the fractions on its card, which are counted themselves.
         workloads = [workload for workload in sweep.workloads if workload.meta.namespace not in RESERVATION_NAMESPACES]
         nodes = [gpus for _, gpus in self._inventory.nodes.values()]
-        scene = SweepResult(now, policy, workloads, sweep.verdicts, self._evidence, nodes)
-        found = self._finder.find(scene, after_a_gap=gap > elapsed)
+        result = SweepResult(now, policy, workloads, sweep.verdicts, self._evidence, nodes, sweep.still_down)
+        found = self._finder.find(result, after_a_gap=gap > elapsed)
         payers = self._payers_for(policy, now)
-        self._accountant.count(scene, now - elapsed, payers, unused_cards(found), self._store.state.reclaims)
-        self._board.pin(found, sweep.verdicts.keys(), now)
-        if self._errand is None or self._errand.done():
-            self._errand = asyncio.create_task(self._catch_up(policy, now))
+        self._writer.count(result, now - elapsed, payers, unused_cards(found), self._store.state.reclaims)
+        self._publisher.pin(found, sweep.verdicts.keys(), now)
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._catch_up(policy, now))
 
     def _payers_for(self, policy: Policy, now: float) -> Payers:
         period = (policy.accounts.team_label, now // (_RELABEL_SWEEPS * policy.telemetry.interval))
@@ -84,21 +85,23 @@ class AccountStage:
 
     async def settle(self, patience: float | None = None) -> None:
         """Waits for the calls that are under way."""
-        if self._errand:
-            await asyncio.wait([self._errand], timeout=patience)
+        if self._writing:
+            await asyncio.wait([self._writing], timeout=patience)
 
     async def close(self) -> None:
         """Writes the ledger one last time. Called at shutdown, while this replica still leads."""
         await self.settle(_PATIENCE)
-        if self._errand:
-            self._errand.cancel()
+        if self._writing:
+            self._writing.cancel()
         with suppress(TimeoutError):
-            write = self._accountant.write(self._inventory.policy.current)
+            write = self._writer.write(self._inventory.policy.current)
             await asyncio.wait_for(self._attempt("ledger", write), _PATIENCE)
 
     async def _catch_up(self, policy: Policy, now: float) -> None:
-        await self._attempt("ledger", self._accountant.catch_up(policy, now))
-        await self._attempt("findings", self._board.catch_up(policy, sweeps_between_writes(policy), valid_for(policy)))
+        await self._attempt("ledger", self._writer.catch_up(policy, now))
+        await self._attempt(
+            "findings", self._publisher.catch_up(policy, sweeps_between_writes(policy), valid_for(policy))
+        )
 
     async def _attempt(self, subject: str, work: Awaitable[None]) -> None:
         try:

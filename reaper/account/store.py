@@ -1,4 +1,4 @@
-"""Loads and saves the books, and reads past days. Everything here raises ApiError and TooNew."""
+"""Loads and saves the open part of the ledger, and reads past days. Everything here raises ApiError and TooNew."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -8,10 +8,10 @@ import structlog
 
 from bailiff.kube.client import Kube
 from bailiff.times import DAY
-from reaper.account.archive import Archive, page_shelf, sheets_in
+from reaper.account.archive import Archive, LedgerFiles, page_files, sheets_in
 from reaper.account.open_ledger import Head, OpenLedger
-from reaper.account.sheet import MAX_BYTES, compress, date_of, day_at, decompress, opened_at, pack, unpack
-from reaper.store.configmap import Shelf
+from reaper.account.sheet import MAX_BYTES, date_of, day_at, opened_at, pack, unpack
+from reaper.model.documents import compress, decompress
 
 log = structlog.get_logger()
 
@@ -21,11 +21,11 @@ _MAX_UNFILED_BYTES = 1.5 * MAX_BYTES  # the head must fit its ConfigMap even whi
 
 class LedgerStore:
     def __init__(self, kube: Kube) -> None:
-        self._kube, self._shelf = kube, Shelf(kube, HEAD)
+        self._kube, self._files = kube, LedgerFiles(kube, HEAD)
 
     async def load(self, now: float) -> OpenLedger:
         """`now` is where a new ledger begins."""
-        files = await self._shelf.load() or {}
+        files = await self._files.load() or {}
         sheets = sheets_in(files)
         try:
             if files:
@@ -58,7 +58,7 @@ class LedgerStore:
         # No await between these, so that they describe one moment.
         head, key, sheet, closed = compress(ledger.head), ledger.head.open, ledger.sheet.copy(), dict(ledger.closed)
         current = {key: await asyncio.to_thread(pack, sheet)} if key else {}
-        await self._shelf.save({HEAD: head} | closed | current)
+        await self._files.save({HEAD: head} | closed | current)
         return closed
 
 
@@ -79,7 +79,7 @@ class StoredLedger:
 
     @classmethod
     async def read(cls, kube: Kube) -> "StoredLedger | None":
-        files = await Shelf(kube, HEAD).load()
+        files = await LedgerFiles(kube, HEAD).load()
         return None if files is None else cls(kube, files)
 
     @property
@@ -94,7 +94,7 @@ class StoredLedger:
 
         filed = {key: place.page for key, place in self.head.filed.items() if wanted(key) and key not in self._unfiled}
         for page in sorted(set(filed.values())):
-            files = await page_shelf(self._kube, page).load() or {}
+            files = await page_files(self._kube, page).load() or {}
             for key in (key for key, own in filed.items() if own == page):
                 yield key, files.get(key, b"")
         for key in filter(wanted, self._unfiled):

@@ -13,7 +13,7 @@ from reaper.account import digest, winnings
 from reaper.account.counters import COUNTERS
 from reaper.account.findings.pattern import SweepResult
 from reaper.account.holdings import Payers, cards_held
-from reaper.account.open_ledger import OpenLedger
+from reaper.account.open_ledger import Head, OpenLedger
 from reaper.account.sheet import Entries
 from reaper.account.store import LedgerStore
 from reaper.model.reclaims import Reclaim
@@ -25,7 +25,6 @@ log = structlog.get_logger()
 
 _EVERY_SWEEPS = 10
 _EVERY = 5 * MINUTE
-_CHECKS_PER_SWEEP = 5
 
 
 def sweeps_between_writes(policy: Policy) -> int:
@@ -60,15 +59,17 @@ class LedgerWriter:
         head, seconds = ledger.head, ledger.book(cards, start, now, policy.time_zone)
         if winnings.open_wins(head, reclaims, workloads, payers, policy):
             self._sweeps_to_write = 0  # write now: once the workload has gone, nothing else says whose it was
-        _enter(ledger, winnings.follow_wins(head, reclaims, workloads, seconds, now))
+        _enter(ledger, self._credit(head, reclaims, sweep, seconds))
         _enter(
             ledger, winnings.follow_trials(head, workloads, sweep.verdicts, sweep.evidence.clocks, payers, seconds, now)
         )
 
+    def _credit(self, head: Head, reclaims: Sequence[Reclaim], sweep: SweepResult, seconds: float) -> Entries:
+        return winnings.credit_wins(head, reclaims, sweep.still_down, seconds, sweep.now)
+
     async def catch_up(self, policy: Policy, now: float) -> None:
         """Raises ApiError, TooNew and Superseded."""
-        if ledger := self._ledger:
-            await self._confirm_wins(ledger, now)
+        ledger = self._ledger
         if self._sweeps_to_write > 0:
             return
         if ledger is None:
@@ -87,15 +88,6 @@ class LedgerWriter:
                 self._ledger, self._sweeps_to_write = None, 0
                 raise
             metrics.LEDGER_WRITTEN.set(ledger.head.through)
-
-    async def _confirm_wins(self, ledger: OpenLedger, now: float) -> None:
-        waiting = sorted((win for win in ledger.head.wins if win.unconfirmed > 0), key=lambda win: win.checked_at)
-        for win in waiting[:_CHECKS_PER_SWEEP]:
-            try:
-                _enter(ledger, await winnings.confirm(self._kube, ledger.head, win, now))
-            except ApiError as error:
-                log.warning("hours won not confirmed", workload=f"{win.kind}/{win.name}", cause=str(error))
-                return
 
     async def _send_digest(self, ledger: OpenLedger, policy: Policy, now: float) -> None:
         monday, before = digest.monday_of(now, policy.time_zone), ledger.head.digest_week

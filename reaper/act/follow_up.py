@@ -1,152 +1,141 @@
-"""What came of each reclaim: did the GPUs come free, and did something put the workload back?"""
+"""Reads what has become of each reclaimed workload, and has `reaper.decide.settle` say what that means."""
 
-import re
-from collections.abc import Iterable, Mapping
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import structlog
 
-from bailiff.kube.client import Kube
-from bailiff.kube.objects import Json, dig
-from bailiff.times import DAY, MINUTE, format_instant, moment
-from reaper.model.chains import path_of
-from reaper.model.kinds import END
-from reaper.model.reasons import Obstacle, Reason
-from reaper.model.reclaims import OPEN, Outcome, Reclaim
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Json, Object, dig
+from bailiff.kube.resources import PODS, UNFINISHED
+from bailiff.service import contained
+from reaper.decide.settle import Live, News, Seen, holds_after, settle
+from reaper.model.identity import identity_in
+from reaper.model.kinds import END, Kinds, known_kinds
+from reaper.model.reasons import Obstacle
+from reaper.model.reclaims import LEAVES_NOTHING, OPEN, WINS_FOR, Change, Reclaim
 from reaper.model.record import record_on
 from reaper.model.workloads import Workload
-from reaper.observe.releases import still_released
+from reaper.observe.releases import in_the_way, still_released
 from reaper.store.state import StateStore
 
 log = structlog.get_logger()
-Name = tuple[str, str, str]  # namespace, kind and name: a recreated workload has a new UID
 
-BACK_OFF_AFTER = 2  # undone reclaims within BACK_OFF_FOR
-BACK_OFF_FOR = DAY
-_PEOPLE = re.compile(r"kubectl|k9s|gpu-bailiff")
-_MACHINES = re.compile(r"controller|operator|argocd|flux|keda")
-_FASTER_THAN_PEOPLE = 2 * MINUTE
+_CHECKS_PER_SWEEP = 5  # of workloads without pods, which no watch shows
+_AT_ONCE = 8
+_RUNS_ON = {Change.NOT_MADE, Change.RESTORED, Change.UNDONE}
 
 
-def name_of(workload: Workload) -> Name:
-    return workload.meta.namespace, workload.top.item.kind, workload.meta.name
+def take_note(store: StateStore, reclaim: Reclaim, news: News, now: float) -> list[Change]:
+    """Settles the reclaim as the state has it now. The caller saves."""
+    current = next((each for each in reversed(store.state.reclaims) if each.key == reclaim.key), reclaim)
+    store.state, changes = settle(store.state, current, news, now)
+    for change in changes:
+        log.info("reclaim outcome", **identity_in(reclaim).for_log, outcome=change)
+    return changes
 
 
 class FollowUp:
     def __init__(self, kube: Kube, store: StateStore) -> None:
+        self.still_down: set[tuple[str, float]] = set()  # the keys of those that the last run read, and found stopped
         self._kube, self._store = kube, store
-        self._checked: dict[Name, str] = {}  # the resourceVersion at which a stuck workload was still released
+        self._read_at: dict[tuple[str, float], tuple[float, str]] = {}  # and the resourceVersion that was cached then
 
-    async def run(self, workloads: Iterable[Workload], pods: Mapping[str, object], now: float) -> list[Workload]:
-        """Settles what can be settled. Returns the workloads that are back, which start with a fresh clock."""
-        latest = {(r.namespace, r.kind, r.name): r for r in self._store.state.reclaims}
-        open_ = {name: r for name, r in latest.items() if r.outcome in OPEN}
-        present = {name_of(workload): workload for workload in workloads} if open_ else {}
-        self._checked = {name: version for name, version in self._checked.items() if name in open_}
-        back = []
-        for name, reclaim in open_.items():
-            workload = present.get(name)
-            if workload and self._checked.get(name) == workload.meta.resource_version and reclaim.outcome == "stuck":
-                continue
-            if workload and workload.top.kind and (found := await self._is_back(workload, reclaim, now)):
-                self._settle(reclaim, *found)
-                back.append(workload)
-            elif not workload and reclaim.pod not in pods:
-                self._settle(reclaim, "freed")
-            elif reclaim.outcome == "pending" and now > reclaim.free_by:
-                self._settle(reclaim, "stuck")
-            elif workload and reclaim.outcome == "stuck":
-                self._checked[name] = workload.meta.resource_version
-        return back
+    async def run(
+        self, workloads: Iterable[Workload], pods: Mapping[str, object], now: float, kinds: Kinds | None = None
+    ) -> list[Workload]:
+        """Settles what can be settled. Returns the workloads that run on, which start with a fresh clock."""
+        latest = {identity_in(reclaim).place: reclaim for reclaim in self._store.state.reclaims}
+        open_ = {place: reclaim for place, reclaim in latest.items() if reclaim.outcome in OPEN}
+        fleet = list(workloads) if open_ else []
+        present = {workload.identity.place: workload for workload in fleet}
+        self._read_at = {r.key: self._read_at[r.key] for r in open_.values() if r.key in self._read_at}
+        self.still_down, running_on, turns = set(), [], asyncio.Semaphore(_AT_ONCE)
+        due = self._due_for_a_check(open_.values(), now)
 
-    def _settle(self, reclaim: Reclaim, outcome: Outcome, by: str = "") -> None:
-        if outcome != reclaim.outcome:
-            log.info(
-                "reclaim outcome",
-                namespace=reclaim.namespace,
-                workload=f"{reclaim.kind}/{reclaim.name}",
-                outcome=outcome,
-                by=by,
-            )
-            self._store.settle(reclaim, outcome, by)
+        async def follow(reclaim: Reclaim, workload: Workload | None) -> None:
+            rest = _rest_of_group(reclaim, fleet)
+            seen = Seen(workload, reclaim.pod in pods)
+            with contained("reclaim not followed up", ApiError, **identity_in(reclaim).for_log):
+                if reclaim.key in due or self._must_read(reclaim, workload):
+                    async with turns:
+                        seen = seen._replace(live=await self._read(reclaim, workload, rest, kinds or known_kinds()))
+                    self._read_at[reclaim.key] = now, workload.meta.resource_version if workload else ""
+            with contained("reclaim not settled", **identity_in(reclaim).for_log):
+                changes = take_note(self._store, reclaim, seen, now)
+                if _RUNS_ON.intersection(changes):
+                    running_on.append(workload)
+                elif Change.MADE in changes and seen.live and seen.live.gpus_left:
+                    running_on.append(rest)
+                if seen.live and (seen.live.released or END.is_set(seen.live.document)):
+                    self.still_down.add(reclaim.key)
 
-    async def _is_back(self, workload: Workload, reclaim: Reclaim, now: float) -> tuple[Outcome, str] | None:
-        document = await self._kube.find(path_of(workload.top), Json)
-        if document is None or dig(document, "metadata", "deletionTimestamp"):
-            return None
-        field: tuple[str, ...] = ()
-        # Then the reaper may have stopped between its state and its writes, or between two of those.
-        untouched = reclaim.outcome != "freed" and any(
-            m.holder.uid == reclaim.pod and not m.holder.pod.metadata.deletion_timestamp for m in workload.members
+        # One that is freed has nothing new unless it is read.
+        moving = ((r, present.get(place)) for place, r in open_.items())
+        await asyncio.gather(
+            *(follow(r, w) for r, w in moving if w or r.outcome != "freed" or r.restoring or r.key in due)
         )
-        if document["metadata"]["uid"] == reclaim.uid:
-            if reclaim.verb != "release":
-                return None if END.is_set(document) else ("failed", "")
-            record = None
-            with suppress(ValueError):
-                record = record_on(document)
-            if record is None:  # `restore` removed it, or the reaper stopped before it wrote one
-                manager = _last_writer(document, ())
-                replaced = _MACHINES.search(manager) and manager != "kube-controller-manager"
-                return (
-                    ("undone", manager)
-                    if replaced and _written_at(document, manager) >= format_instant(reclaim.at)
-                    else ("failed" if untouched else "restored", "")
-                )
-            if await still_released(self._kube, document, record):
-                return None
-            field = record.field
-            if record.kueue:
-                document, field = (
-                    await self._kube.find(record.kueue.path(reclaim.namespace), Json) or document,
-                    ("spec", "active"),
-                )
-            elif field[0] == "status":  # Volcano acts on a Command in its own time, and does not say who sent one
-                if untouched and now > reclaim.free_by:
-                    return "failed", ""
-                return ("restored", "") if reclaim.outcome == "freed" else None
-        if reclaim.server:  # only its user starts a server
-            return "restored", ""
-        manager = _last_writer(document, field)
-        if untouched and _written_at(document, manager) < format_instant(reclaim.at):
-            return "failed", ""
-        automatic = not _PEOPLE.match(manager) and (_MACHINES.search(manager) or now - reclaim.at < _FASTER_THAN_PEOPLE)
-        return ("undone" if automatic else "restored"), manager
+        return list(filter(None, running_on))
 
-    def holds(self, now: float) -> dict[Name, Obstacle]:
-        """The workloads that must be left alone because of an earlier reclaim."""
-        holds: dict[Name, Obstacle] = {}
-        undone: dict[Name, list[Reclaim]] = {}
-        for reclaim in self._store.state.reclaims:
-            name = (reclaim.namespace, reclaim.kind, reclaim.name)
-            holds.pop(name, None)
-            if reclaim.outcome == "pending":
-                holds[name] = Obstacle(Reason.RECLAIMED, "it is being reclaimed")
-            elif reclaim.outcome == "stuck":
-                cause = "its controller has not removed the pods, or a grace period, finalizer or node holds them"
-                holds[name] = Obstacle(Reason.NOT_FREED, f"it was reclaimed at {moment(reclaim.at)}, but {cause}")
-            elif reclaim.outcome == "undone":
-                earlier = [other for other in undone.get(name, []) if reclaim.at - other.at < BACK_OFF_FOR]
-                undone[name] = [*earlier, reclaim]
-                if len(undone[name]) >= BACK_OFF_AFTER and now < (until := reclaim.at + BACK_OFF_FOR):
-                    who = reclaim.undone_by or "another controller"
-                    detail = f"{who} undid {len(undone[name])} reclaims; the next waits until {moment(until)}"
-                    holds[name] = Obstacle(Reason.BACKED_OFF, detail)
-        return holds
+    def holds(self, now: float) -> dict[tuple[str, str, str], Obstacle]:
+        return holds_after(self._store.state.reclaims, now)
 
+    def _due_for_a_check(self, reclaims: Iterable[Reclaim], now: float) -> set[tuple[str, float]]:
+        """Hours are won only for as long as the workload is seen to stay down, so each is read in turn."""
+        down = (r for r in reclaims if r.outcome == "freed" and r.verb not in LEAVES_NOTHING and not r.deleted)
+        read_at = {r.key: self._read_at.get(r.key, (0,))[0] for r in down if now < r.at + 2 * WINS_FOR}
+        winning = (key for key, at in read_at.items() if at < key[1] + WINS_FOR)
+        return set(sorted(winning, key=read_at.__getitem__)[:_CHECKS_PER_SWEEP])
 
-def _entries(document: Json) -> list[Json]:
-    return [entry for entry in dig(document, "metadata", "managedFields") or [] if entry.get("subresource") != "status"]
+    def _must_read(self, reclaim: Reclaim, workload: Workload | None) -> bool:
+        if reclaim.unconfirmed or reclaim.restoring:
+            return True
+        if workload is None or workload.top.kind is None:
+            return False
+        read = self._read_at.get(reclaim.key)
+        return reclaim.outcome != "stuck" or read is None or read[1] != workload.meta.resource_version
+
+    async def _read(self, reclaim: Reclaim, workload: Workload | None, rest: Workload | None, kinds: Kinds) -> Live:
+        kube, document = self._kube, await self._document(reclaim, workload, kinds)
+        if document is None or dig(document, "metadata", "deletionTimestamp"):
+            return Live(None, gpus_left=await self._gpus_left(reclaim, rest))
+        live = Live(document)
+        with suppress(ValueError):  # a record that cannot be read proves nothing
+            live = Live(document, record_on(document) if document["metadata"]["uid"] == reclaim.uid else None)
+        if live.record:
+            live = live._replace(released=await still_released(kube, document, live.record))
+        if live.record and live.record.kueue and not live.released:
+            live = live._replace(queued_as=await kube.find(live.record.kueue.path(reclaim.namespace), Json))
+        if reclaim.restoring and not live.released:
+            live = live._replace(in_the_way=await in_the_way(kube, document, reclaim.at))
+        return live
+
+    async def _document(self, reclaim: Reclaim, workload: Workload | None, kinds: Kinds) -> Json | None:
+        """Earlier releases stored no apiVersion, and two kinds can have one name."""
+        version = workload.top.item.api_version if workload else reclaim.api_version
+        named = [k for k in kinds.values() if k.kind == reclaim.kind and version.rpartition("/")[0] in (k.group, "")]
+        if not named:
+            raise ApiError(404, "the policy no longer names its kind")
+        for kind in named:
+            if document := await self._kube.find(kind.resource(version).path(reclaim.namespace, reclaim.name), Json):
+                return document
+        return None
+
+    async def _gpus_left(self, reclaim: Reclaim, rest: Workload | None) -> float:
+        """Read live, as the watch may not show the evictions yet."""
+        if rest is None:
+            return 0
+        pods = [pod.metadata for pod in await self._kube.list(PODS.path(reclaim.namespace), Object, UNFINISHED)]
+        earlier = (
+            pod for pod in pods if not pod.creation_timestamp or pod.creation_timestamp.timestamp() <= reclaim.at
+        )
+        staying = {pod.uid for pod in earlier if not pod.deletion_timestamp}
+        return sum(member.holder.demand.cards for member in rest.members if member.holder.uid in staying)
 
 
-def _written_at(document: Json, manager: str) -> str:
-    return max((entry.get("time", "") for entry in _entries(document) if entry.get("manager") == manager), default="")
-
-
-def _last_writer(document: Json, field: tuple[str, ...]) -> str:
-    """Whoever owns the field, or else wrote last. Removing a field leaves no owner."""
-    entries = [entry for entry in _entries(document) if entry.get("manager") != "gpu-bailiff"]
-    owners = [
-        entry for entry in entries if field and dig(entry, "fieldsV1", *(f"f:{key}" for key in field)) is not None
-    ]
-    return str(max(owners or entries, key=lambda entry: entry.get("time", ""), default={}).get("manager", ""))
+def _rest_of_group(reclaim: Reclaim, workloads: Sequence[Workload]) -> Workload | None:
+    """A group's pods go one by one, so some may have stayed."""
+    if not (reclaim.group and reclaim.unconfirmed):
+        return None
+    return next((each for each in workloads if each.group and each.group.was_called(reclaim.group)), None)

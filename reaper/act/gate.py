@@ -3,21 +3,24 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import structlog
-from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Object, Pod, dig
-from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES
+from bailiff.kube.objects import Json, Object, Pod
+from bailiff.kube.resources import CONFIGMAPS, DISRUPTION_BUDGETS, NAMESPACES, PODS
 from bailiff.policy.model import Policy
+from reaper.act.follow_up import take_note
 from reaper.act.release import Unsafe
-from reaper.act.restorer import loan_of
 from reaper.act.writes import HubError, Sendable, writes_to_reclaim
+from reaper.decide import loans
 from reaper.decide.budgets import disruption_obstacle, hourly_obstacle
 from reaper.decide.events import Clear, GateAnswer, Held, Reclaimed, Stale
+from reaper.decide.lifecycles import Lifecycles
+from reaper.decide.settle import Answered
 from reaper.decide.state import Step, Verdict
 from reaper.judge.clock import freshness
 from reaper.judge.evidence import Evidence
@@ -25,14 +28,12 @@ from reaper.model.chains import Chain, submitter_of
 from reaper.model.kinds import known_kinds
 from reaper.model.methods import Method
 from reaper.model.reasons import Obstacle, Reason
-from reaper.model.reclaims import Reclaim
+from reaper.model.reclaims import Announcement, Loan, Reclaim
 from reaper.model.workloads import Workload, group
 from reaper.observe.companions import going_with, joined_by, pods_in
 from reaper.observe.inventory import Inventory
 from reaper.observe.observer import Observer
 from reaper.store.state import StateStore
-from reaper.tell import metrics, wording
-from reaper.tell.reporter import Reporter
 
 log = structlog.get_logger()
 
@@ -43,6 +44,18 @@ _REASONS: dict[type, Reason] = {Unsafe: Reason.UNSAFE_RELEASE, HubError: Reason.
 Decide = Callable[[Workload, float], Verdict]
 
 
+class Announcer(Protocol):
+    """What acting needs of the next stage."""
+
+    lifecycles: Lifecycles
+
+    def announcement(self, workload: Workload, verdict: Verdict, policy: Policy, lent: bool = False) -> Announcement:
+        """What is to be said if this reclaim is made."""
+
+    async def tell_changes(self, store: StateStore, policy: Policy) -> None:
+        """Tells what is untold of the reclaims in the state."""
+
+
 @dataclass
 class Gate:
     kube: Kube
@@ -50,7 +63,7 @@ class Gate:
     observer: Observer
     evidence: Evidence
     store: StateStore
-    reporter: Reporter
+    reporter: Announcer
     may_act: Callable[[], bool]
 
     async def reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> GateAnswer:
@@ -60,23 +73,12 @@ class Gate:
         try:
             return await self._reclaim(proposed, policy, decide)
         except ApiError as error:
-            log.warning(
-                "reclaim not made", namespace=proposed.meta.namespace, workload=proposed.top.name, cause=str(error)
-            )
+            log.warning("reclaim not made", **proposed.identity.for_log, cause=str(error))
             if error.status == 429 and "disruption budget" in str(error):
                 return Held(Obstacle(Reason.DISRUPTION_BUDGET, "a PodDisruptionBudget forbids the eviction"))
             passing = error.status in (0, 404, 409, 429) or error.status > 500
             reason = _REASONS.get(type(error), Reason.REFUSED)
             return Stale() if passing else Held(Obstacle(reason, str(error)[:300].rstrip(".")))
-
-    async def attempt(self, proposed: Workload, policy: Policy, decide: Decide) -> Obstacle | None:
-        """For programs that use the gate without the queue: `reclaim`, and what follows it there."""
-        outcome = await self.reclaim(proposed, policy, decide)
-        if isinstance(outcome, Reclaimed):
-            self.reporter.lifecycles.apply(proposed, outcome, time.time())
-            await self.reporter.announce_reclaim(proposed, outcome.verdict, policy)
-            return Obstacle(Reason.RECLAIMED, "")
-        return outcome.obstacle if isinstance(outcome, Held) else None
 
     async def _reclaim(self, proposed: Workload, policy: Policy, decide: Decide) -> GateAnswer:
         if obstacle := hourly_obstacle(self.store.state.reclaims, policy.safety.max_reclaims_per_hour, time.time()):
@@ -92,26 +94,24 @@ class Gate:
         if not workload.enforced:
             return Held(Obstacle(Reason.WOULD_RECLAIM, "")) if verdict.step is Step.RECLAIM else Clear()
 
-        why, at = wording.grounds(workload, verdict), time.time()
+        why, at = self.reporter.announcement(workload, verdict, policy).why, time.time()
         writes = await writes_to_reclaim(self.kube, self.observer.hubs, workload, method, why, policy, at)
         # A refusal of the second must not come after the first.
         released, *_ = [await write.send(self.kube, dry_run=True) for write in writes]
         if verdict.step is Step.CHECK:
             return Clear()
-        lends = workload.lends and not verdict.waived
-        loan = await loan_of(self.kube, workload, dig(released, "metadata", "generation") or 0, at) if lends else None
+        loan = await self._loan(workload, released, at) if workload.lends and not verdict.waived else None
         now = await self.observer.observe([workload], {m.holder.pod.spec.node_name for m in workload.members}, policy)
         if decide(workload, now).step is not Step.RECLAIM or not await self._policy_is_current(policy):
             return Stale()
-        if loan:
-            self.store.lend(loan)
-        await self._send(writes, workload, method, why, policy, at, now)
-        return Reclaimed(verdict)
+        announcement = self.reporter.announcement(workload, verdict, policy, bool(loan and self.store.lend(loan)))
+        self.store.add(reclaim := _reclaim_of(workload, method, announcement, policy, at, now))
+        return Reclaimed(verdict) if await self._send(writes, workload, reclaim, why, policy, now) else Stale()
 
     async def _reread(self, proposed: Workload, pods: list[tuple[Pod, Chain]], policy: Policy) -> Workload | None:
         """The workload as the API server has it now, with its companions. None if its holders have changed."""
         name, extra = proposed.meta.namespace, policy.requests.extra_resources
-        namespace = await self.kube.get(NAMESPACES.path(name=name), Object)
+        namespaces = {("", name): await self.kube.get(NAMESPACES.path(name=name), Object)}
         going = going_with([proposed], pods, policy)[proposed.uid]
         chains = {pod.metadata.uid: chain for pod, chain in going}
         holders = self.inventory.holders(
@@ -119,10 +119,8 @@ class Gate:
         )
         if {holder.uid for holder in holders} != set(proposed.holder_uids):
             return None
-        held = ((holder, chains[holder.uid]) for holder in holders)
-        workload, *others = group(
-            held, policy, {("", name): namespace}, self.inventory.nodes, time.time(), chains.values()
-        )
+        held = [(holder, chains.pop(holder.uid)) for holder in holders]
+        workload, *others = group(held, policy, namespaces, self.inventory.nodes, time.time(), chains.values())
         return None if others or workload.uid != proposed.uid else joined_by(workload, going)
 
     async def _obstacle(self, workload: Workload, neighbours: list[Pod], policy: Policy) -> Obstacle | None:
@@ -134,47 +132,58 @@ class Gate:
         budgets = await self.kube.list(DISRUPTION_BUDGETS.path(workload.meta.namespace), Json)
         return disruption_obstacle(budgets, workload.pods, neighbours)
 
+    async def _loan(self, workload: Workload, released: Json, at: float) -> Loan | None:
+        """Each shape of pod is read live, since the cache drops its scheduling needs once it is bound."""
+        path, namespace = PODS.path, workload.meta.namespace
+        shapes = [(n, await self.kube.get(path(namespace, name), Pod)) for n, name in loans.alike(workload.pods)]
+        return loans.loan_for(workload, shapes, [node for node, _ in self.inventory.nodes.values()], released, at)
+
     async def _send(
-        self,
-        writes: list[Sendable],
-        workload: Workload,
-        method: Method,
-        why: str,
-        policy: Policy,
-        at: float,
-        now: float,
-    ) -> None:
-        """`at` is the time in the restore record, and `now` that of the evidence."""
-        # A pod chooses its own grace period, which can be a year.
-        grace = min(workload.timeout.seconds, max(pod.spec.termination_grace_period_seconds for pod in workload.pods))
-        free_by = now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval
-        meta, pod = workload.meta, workload.members[0].holder.uid
-        entry = Reclaim(
-            at, meta.namespace, workload.top.item.kind, meta.name, meta.uid, method.verb, workload.cards, free_by, pod
-        )
-        entry = replace(entry, server=(workload.server.user, workload.server.name)) if workload.server else entry
-        entry = replace(entry, owner=submitter_of(workload.members[0].chain)[:128])
-        self.store.add(entry)
+        self, writes: list[Sendable], workload: Workload, reclaim: Reclaim, why: str, policy: Policy, now: float
+    ) -> bool:
+        """Returns whether it is known to be made. Raises ApiError if nothing was written. `now` is of the evidence."""
         sent = 0
         try:
             await self.store.save()  # spends the budget first, and conflicts if another leader has taken over
             if not self.may_act() or self.store.too_new or time.time() - now > freshness(policy.telemetry):
                 raise ApiError(409, "this replica no longer leads, or its evidence has aged")
-            log.info("audit", **self.reporter.describe(workload), action=method.verb, uid=meta.uid, why=why)
+            log.info("audit", **self.evidence.describe(workload), action=reclaim.verb, uid=reclaim.uid, why=why)
             for write in writes:
                 sent += 1
                 await write.send(self.kube)
         except ApiError as error:
-            # With no clear answer the write may have landed; the follow-up finds out.
             if not sent or (sent == 1 and 400 <= error.status < 500):
-                self.store.settle(entry, "failed")
-            raise
-        metrics.RECLAIMS.labels(meta.namespace, method.verb).inc()
+                take_note(self.store, reclaim, Answered(made=False), time.time())
+                raise
+            # Some of it has landed, or may have. The next sweep finds out how much.
+            log.warning("reclaim not confirmed", **workload.identity.for_log, cause=str(error))
+            return False
+        take_note(self.store, reclaim, Answered(made=True), time.time())
+        return True
 
     async def _policy_is_current(self, policy: Policy) -> bool:
         """Switching to observe is the emergency stop, so it must not wait for a watch."""
         live = self.inventory.policy
         configmap = await self.kube.find(CONFIGMAPS.path(names.NAMESPACE, names.POLICY_CONFIGMAP), Object)
-        return live.current is policy and live.resource_version == (
-            configmap.metadata.resource_version if configmap else ""
-        )
+        version = configmap.metadata.resource_version if configmap else ""
+        return live.current is policy and not live.fault and live.resource_version == version
+
+
+def _reclaim_of(
+    workload: Workload, method: Method, announcement: Announcement, policy: Policy, at: float, now: float
+) -> Reclaim:
+    """`at` is the time in the restore record, and `now` that of the evidence."""
+    # A pod chooses its own grace period, which can be a year.
+    grace = min(workload.timeout.seconds, max(pod.spec.termination_grace_period_seconds for pod in workload.pods))
+    return Reclaim(
+        at,
+        **workload.identity._asdict(),
+        verb=method.verb,
+        gpus=workload.cards,
+        free_by=now + grace + _FREE_WITHIN_INTERVALS * policy.telemetry.interval,
+        pod=workload.holder_uids[0],
+        server=(workload.server.user, workload.server.name) if workload.server else None,
+        owner=submitter_of(workload.members[0].chain)[:128],
+        waived=announcement.facts.waived,
+        announcement=announcement,
+    )

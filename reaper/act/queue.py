@@ -4,13 +4,14 @@ import time
 from collections import Counter
 
 from bailiff.policy.model import Policy
+from bailiff.service import contained
 from reaper.act.gate import Decide, Gate
 from reaper.act.planner import Planner
 from reaper.decide.budgets import in_turns, share_obstacle, spent_by_namespace
-from reaper.decide.events import Held, Reclaimed, Stale
+from reaper.decide.events import GateAnswer, Held, Stale
 from reaper.decide.placement import is_waiting, needed_on
 from reaper.decide.state import Step, Verdict
-from reaper.model.reasons import Obstacle, Reason
+from reaper.model.reasons import FAULT, Obstacle, Reason
 from reaper.model.workloads import Workload
 from reaper.observe.inventory import Inventory
 
@@ -22,9 +23,9 @@ _NOT_CONTENDED = Held(Obstacle(Reason.NOT_CONTENDED, "no waiting pod needs these
 
 
 class ReclaimQueue:
-    def __init__(self, gate: Gate, inventory: Inventory, room: Planner | None = None) -> None:
+    def __init__(self, gate: Gate, inventory: Inventory, planner: Planner | None = None) -> None:
         self._gate, self._inventory, self._states = gate, inventory, gate.reporter.lifecycles
-        self._room = room or Planner(inventory)
+        self._planner = planner or Planner(inventory)
         self._sweep = 0
         self._tried: dict[str, int] = {}  # by workload UID: in which sweep
         self._resting: dict[str, float] = {}  # by namespace: until when, on the monotonic clock
@@ -80,14 +81,15 @@ class ReclaimQueue:
 
     async def _try(self, workload: Workload, judge: Decide, policy: Policy) -> Verdict:
         started = time.monotonic()
-        outcome = await self._gate.reclaim(workload, policy, judge)
+        answer: GateAnswer = Held(FAULT)
+        with contained("reclaim not made", **workload.identity.for_log):
+            answer = await self._gate.reclaim(workload, policy, judge)
         # A namespace that is slow to read could otherwise use up every sweep's time before the others' turn.
         if (took := time.monotonic() - started) > _time_for_attempts(policy) / 2:
             self._resting[workload.meta.namespace] = time.monotonic() + _REST_AFTER_SLOW * took
-        verdict = self._states.apply(workload, outcome, time.time())
-        if isinstance(outcome, Reclaimed):  # at once: the workload may be gone by the next sweep
-            await self._gate.reporter.announce_reclaim(workload, outcome.verdict, policy)
-        return judge(workload, time.time()) if isinstance(outcome, Stale) else verdict  # the gate may have seen work
+        verdict = self._states.apply(workload, answer, time.time())
+        await self._gate.reporter.tell_changes(self._gate.store, policy)
+        return judge(workload, time.time()) if isinstance(answer, Stale) else verdict  # the gate may have seen work
 
     def _wants_only_budget(self, workload: Workload) -> bool:
         held = self._states[workload.uid].held
@@ -118,7 +120,7 @@ class ReclaimQueue:
             leaving = {w.uid for w in due if w.enforced and not w.only_if_contended and not self._states[w.uid].held}
             # In observe mode nothing goes, so those that would have gone count as leaving.
             leaving |= {uid for uid, v in verdicts.items() if v.reason in (Reason.RECLAIMED, Reason.WOULD_RECLAIM)}
-            needed = await self._room.plan(
+            needed = await self._planner.plan(
                 lambda placement: needed_on(placement, waiting, candidates), workloads, policy, leaving
             )
             unneeded -= needed or set()

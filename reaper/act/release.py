@@ -131,8 +131,7 @@ def _preconditions(workload: Link) -> Json:
 
 def _scaler_of(workload: Unstructured, scalers: Sequence[Unstructured]) -> r.PausedScaler | None:
     for scaler in scalers:
-        target = scaler.spec.get("scaleTargetRef") or {}
-        if (target.get("kind") or "Deployment", target.get("name")) == (workload.kind, workload.metadata.name):
+        if r.scales(scaler.spec, workload.kind, workload.metadata.name):
             return r.PausedScaler(scaler.metadata.name, scaler.metadata.annotations.get(r.KEDA_PAUSE[-1]))
     return None
 
@@ -159,7 +158,7 @@ def _live_entries(queued: Sequence[Unstructured]) -> list[r.QueueEntry]:
 
 async def _kueue_workloads(kube: Kube, job: Unstructured) -> list[Unstructured]:
     # Kueue can also manage jobs that name no queue, so they are looked for either way.
-    params = {"labelSelector": f"kueue.x-k8s.io/job-uid={job.metadata.uid}"}
+    params = {"labelSelector": f"{r.KUEUE_JOB_UID}={job.metadata.uid}"}
     for version in r.KUEUE_VERSIONS:
         path = Resource(version, "workloads").path(job.metadata.namespace)
         if entries := await kube.list(path, Unstructured, params, optional=True):

@@ -1,13 +1,15 @@
 """Undoes a release, with the caller's own rights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, dig
+from bailiff.kube.objects import Json, Object, dig
 from reaper.act.release import Write
 from reaper.model import record as r
 from reaper.model.kinds import ABORT, Kind
 from reaper.observe.releases import deactivated
+
+_TRIES = 4
 
 
 class NotRestorable(Exception):
@@ -15,27 +17,42 @@ class NotRestorable(Exception):
 
 
 async def restore(
-    kube: Kube, kind: Kind, path: str, *, check: Callable[[Json], None] = lambda _: None
+    kube: Kube,
+    kind: Kind,
+    path: str,
+    *,
+    check: Callable[[Json], None] = lambda _: None,
+    before_writing: Callable[[], Awaitable[None]] | None = None,
 ) -> r.ReclaimRecord:
     """The record goes last, so a restore that is interrupted can be run again. `check` may raise NotRestorable."""
-    for last_try in (False, False, False, True):
+    tries_left = _TRIES
+    while True:
+        document = await kube.get(path, Json)
+        check(document)
+        record = trusted_record(kind, document)
+        writes = await _writes(kube, kind, path, document, record)
+        if before_writing:
+            await before_writing()
         try:
-            return await _restore(kube, kind, path, check)
+            for write in writes:
+                await write.send(kube)
+            return record
         except ApiError as error:
-            if error.status != 409 or last_try:  # its controller was writing its status
+            if error.status != 409 or not (tries_left := tries_left - 1):  # its controller was writing its status
                 raise
-    raise AssertionError
 
 
-async def _restore(kube: Kube, kind: Kind, path: str, check: Callable[[Json], None]) -> r.ReclaimRecord:
-    document = await kube.get(path, Json)
-    check(document)
-    namespace, record = document["metadata"]["namespace"], trusted_record(kind, document)
+async def _writes(kube: Kube, kind: Kind, path: str, document: Json, record: r.ReclaimRecord) -> list[Write]:
+    """The rights of the reaper or of an admin reach further than the record's author's, so what it names is checked."""
+    namespace, name, uid = (document["metadata"][key] for key in ("namespace", "name", "uid"))
     scaler = await kube.find(r.SCALED_OBJECTS.path(namespace, record.keda.name), Json) if record.keda else None
+    if scaler and not r.scales(scaler.get("spec"), kind.kind, name):
+        raise NotRestorable("its record names a ScaledObject that is not its own")
     inactive = await deactivated(kube, namespace, record)
-    for write in plan_restore(kind, path, document, record, scaler=scaler, inactive=inactive):
-        await write.send(kube)
-    return record
+    for entry in record.queue_entries:
+        if (found := await kube.find(entry.path(namespace), Object)) and not r.queues(found.metadata, uid):
+            raise NotRestorable("its record names a Kueue Workload that is not its own")
+    return plan_restore(kind, path, document, record, scaler=scaler, inactive=inactive)
 
 
 def trusted_record(kind: Kind, document: Json) -> r.ReclaimRecord:

@@ -1,12 +1,13 @@
 """All the writes of one reclaim, whatever the workload is. Only the gate sends them."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Meta, Object
+from bailiff.kube.objects import Json, Meta, Object, Pod
 from bailiff.kube.resources import PODS
 from bailiff.policy.model import Policy
 from reaper.act.release import Write, writes_for
@@ -19,6 +20,7 @@ from reaper.model.workloads import Workload
 from reaper.observe.hubs import Hubs
 from reaper.observe.telemetry.http import FetchError
 
+_MADE_TOGETHER = 60.0
 _KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"  # also the name of its Workload
 
 
@@ -48,8 +50,8 @@ async def writes_to_reclaim(
         return [Stop(hubs, workload.server, workload.meta)]
     tops = [workload.top]
     if workload.group:
-        first, *rest = (pod.metadata for pod in workload.pods if not pod.metadata.controller)
-        tops = [pod_link(first), *(pod_link(replace(meta, resource_version="")) for meta in rest)]
+        rest = (pod.metadata for pod in _to_evict(workload) if pod.metadata.uid != workload.meta.uid)
+        tops += [pod_link(replace(meta, resource_version="")) for meta in rest]
     ignore, kinds = not workload.respects_budgets, known_kinds(policy.owners)
     writes = [
         w for top in tops for w in await writes_for(kube, top, method, why, now, ignore_budgets=ignore, kinds=kinds)
@@ -57,6 +59,22 @@ async def writes_to_reclaim(
     if not workload.group:
         return list(writes)
     return [writes[0], *map(_UnlessGone, writes[1:] + await _leave_queue(kube, workload))]
+
+
+def _to_evict(workload: Workload) -> Iterator[Pod]:
+    """A group's bare pods. Anyone can put a group's mark on a GPU pod, and no stamp says whose a pod without GPUs is.
+
+    So one that was there well before the group's first holder stays, unless it owns a holder.
+    """
+    own = {link.item.metadata.uid for member in workload.members for link in member.chain}
+    began = min(_created_at(member.holder.pod) for member in workload.members)
+    for pod in workload.pods:
+        if not pod.metadata.controller and (pod.metadata.uid in own or _created_at(pod) >= began - _MADE_TOGETHER):
+            yield pod
+
+
+def _created_at(pod: Pod) -> float:
+    return pod.metadata.creation_timestamp.timestamp() if pod.metadata.creation_timestamp else 0
 
 
 async def _leave_queue(kube: Kube, workload: Workload) -> list[Write]:

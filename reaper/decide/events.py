@@ -64,9 +64,14 @@ class WithdrawalTold:
 
 
 @dataclass(frozen=True)
+class Faulted:
+    """Judging it raised an exception."""
+
+
+@dataclass(frozen=True)
 class Back:
-    """The workload runs again after a reclaim."""
+    """The workload runs on, or runs again, after a reclaim."""
 
 
 GateAnswer = Reclaimed | Held | Clear | Stale
-Event = Swept | GateAnswer | Telling | Warned | WithdrawalTold | Back
+Event = Swept | GateAnswer | Telling | Warned | WithdrawalTold | Faulted | Back

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from zlib import crc32
 
 from bailiff import names
-from bailiff.times import format_duration, parse_instant
+from bailiff.times import LAST_INSTANT, NEVER, format_duration, parse_instant
 from reaper.model.workloads import Workload
 
 
@@ -26,13 +26,10 @@ class KeepUntil:
             try:
                 wanted = parse_instant(text)
             except ValueError as error:
-                self.faults[workload.uid] = (
-                    f"{names.KEEP_UNTIL}: {error}. It counts as {format_duration(ceiling)} from now."
-                )
-                wanted = float("inf")
+                counts_as = "for ever" if ceiling == NEVER else f"as {format_duration(ceiling)} from now"
+                self.faults[workload.uid] = f"{names.KEEP_UNTIL}: {error}. It counts {counts_as}."
+                wanted = LAST_INSTANT
             if wanted > seen + ceiling:
                 self.capped[key] = seen
             latest = max(latest, min(wanted, seen + ceiling))
         return latest
-
-    of = follow  # its released name

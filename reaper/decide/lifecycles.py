@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, MutableMapping
 
-from reaper.decide.events import Event, Reclaimed, Swept, Warned
+from reaper.decide.events import Clear, Event, Reclaimed, Swept, Warned
 from reaper.decide.state import GivenWarning, Step, Terms, Verdict, WorkloadState
 from reaper.decide.transition import advance
 from reaper.model.workloads import Workload
@@ -31,6 +31,8 @@ class Lifecycles:
     def rehearse(self, workload: Workload, found: Swept, now: float) -> Verdict:
         """A sweep in which every warning is delivered and the gate lets every reclaim through."""
         verdict = self.apply(workload, found, now)
+        if verdict.step is Step.CHECK:
+            verdict = self.apply(workload, Clear(), now)
         if verdict.step is Step.WARN:
             self.apply(workload, Warned(verdict.deadline or now), now)
         elif verdict.step is Step.RECLAIM:

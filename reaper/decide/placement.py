@@ -1,5 +1,6 @@
 """`reclaimWhen: contended`: which idle workloads a waiting pod needs out of its way."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -17,12 +18,16 @@ from reaper.model.workloads import Workload
 Load = Counter[str]  # by resource; in thousandths, so that sums are exact
 _CARDS = "cards"  # stacks that advertise each card many times are bounded by this instead
 _OTHERS = ""  # in place of a workload's UID, for the pods without GPUs
+# The scheduler's words for a pod that no node would do for, however many GPUs were free.
+_LACKS_A_VOLUME = re.compile(r'persistentvolumeclaim "[^"]*" (not found|is being deleted)|unbound immediate Persistent')
 
 
 def is_waiting(pod: Pod) -> bool:
+    """Whether free GPUs might let it run."""
     scheduled = pod.status.condition("PodScheduled")
-    unschedulable = scheduled is not None and scheduled.reason == "Unschedulable"
-    return unschedulable and not pod.spec.node_name and not pod.metadata.deletion_timestamp and not pod.finished
+    if scheduled is None or scheduled.reason != "Unschedulable" or _LACKS_A_VOLUME.search(scheduled.message):
+        return False
+    return not pod.spec.node_name and not pod.metadata.deletion_timestamp and not pod.finished
 
 
 class Placement:
@@ -93,18 +98,6 @@ class Placement:
         node, gpus = self._nodes[name]
         suits = _may_run_on(pod, node) and _offers(gpus, pod, self._requests)
         return _load(pod, gpus, self._requests) + compute if suits else None
-
-
-def needed(
-    waiting: Iterable[Pod],
-    candidates: Sequence[Workload],
-    workloads: Iterable[Workload],
-    leaving: Collection[str],
-    nodes: Mapping[str, tuple[Node, GpuNode]],
-    requests: Requests,
-) -> set[str]:
-    """`needed_on`, where nothing is known of other pods' CPU and memory. `leaving` workloads go anyway."""
-    return needed_on(Placement(workloads, leaving, nodes, requests), waiting, candidates)
 
 
 def needed_on(placement: Placement, waiting: Iterable[Pod], candidates: Sequence[Workload]) -> set[str]:

@@ -49,10 +49,11 @@ class Verdict(NamedTuple):
     deadline: float | None = None  # the earliest; it can only move later
     sign: Sign | None = None  # the last sign of life since its GPUs went idle
     calm_since: float | None = None  # the idle clock's start, as moved by signs of life; NEVER while they go on
-    last_call: bool = False  # the warning to give is the short one
+    last_call: bool = False  # the warning, given or to give, is the short one
     waived: bool = False  # its owner has asked for the reclaim
     plan: Terms = Terms("")  # what a warning would say
     keep_limit: float = NEVER  # how far keep-until reaches, unless it works again
+    declined: float = 0  # as in the state
 
 
 class WorkloadState(NamedTuple):
@@ -64,6 +65,8 @@ class WorkloadState(NamedTuple):
     calm_since: float = LONG_AGO  # the last sign of life, moved forward by every gap in the answers
     unheard_since: float | None = None  # a source of signs has given no answer since then
     warning: GivenWarning | None = None
-    renewed: bool = False  # the warning was given anew after the reclaim had been held back
+    renewed: bool = False  # the warning was given anew: as a last call, or after the reclaim had been held back
     withdrawn: GivenWarning | None = None  # a warning that no longer counts, and whose withdrawal is not yet told
     held: Obstacle | None = None  # what last held its reclaim back
+    last_call: bool = False  # the warning is the short one, given because a waiting pod needs the GPUs
+    declined: float = 0  # the time of a request to "free it now" that is void for good

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from bailiff.kube.objects import Json
 from bailiff.policy.model import Policy, Thresholds
-from bailiff.times import DAY, NEVER
+from bailiff.times import DAY, NEVER, format_instant
 from reaper.judge.attribution import NodeEvidence, look_at
 from reaper.judge.clock import Clock, tick
 from reaper.judge.node import NodeRecord, standard_for
 from reaper.model.holders import Holder
 from reaper.model.readings import Reading, Snapshot
+from reaper.model.reasons import FAULT
+from reaper.model.workloads import Workload
 
+_MAX_DESCRIBED = 16  # pods of one workload
 _NOTHING = NodeEvidence((), frozenset())
 
 
@@ -59,6 +63,29 @@ class Evidence:
         old = self.clocks.get(uid)
         verdict = look_at(holder, node, old.own if old else frozenset())
         self.clocks[uid] = tick(old, holder, verdict, grace, settings, _forget_after(policy), now, node.witnesses)
+
+    def is_idle_now(self, workload: Workload, policy: Policy, now: float) -> bool:
+        """Moves its holders' clocks on, and returns whether they all run."""
+        for member in workload.members:
+            self.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
+        return all(self.clocks[uid].idle_since is not None for uid in workload.holder_uids)
+
+    def give_up_on(self, workload: Workload, now: float) -> None:
+        self.clocks |= {uid: Clock(*FAULT, now) for uid in workload.holder_uids}
+
+    def describe(self, workload: Workload) -> Json:
+        """For a log line: the workload, and the evidence on each of its holders."""
+        evidence = {}
+        for holder in (member.holder for member in workload.members[:_MAX_DESCRIBED]):
+            clock = self.clocks[holder.uid]
+            evidence[holder.pod.metadata.name] = {
+                "reason": clock.reason,
+                "detail": clock.detail,
+                "idle_since": clock.idle_since and format_instant(clock.idle_since),
+                "readings": {reading.device: reading.values for reading in self.readings_of(holder)},
+            }
+        names = {"namespace": workload.meta.namespace, "workload": workload.top.name}
+        return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
 
     def readings_of(self, holder: Holder) -> list[Reading]:
         """The newest of its own devices or, where those are not known, of its node's."""

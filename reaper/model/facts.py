@@ -1,9 +1,9 @@
 """What a notice is worded from. It is stored, since the workload may be gone by the time a receiver answers."""
 
-from bailiff.kube.objects import Partial
+from reaper.model.documents import Stored
 
 
-class Facts(Partial, frozen=True):
+class Facts(Stored, frozen=True):
     text: str  # what the Event says
     namespace: str = ""
     api_version: str = ""

@@ -72,3 +72,6 @@ def state_of(reason: str) -> str:
 class Obstacle(NamedTuple):
     reason: Reason
     detail: str
+
+
+FAULT = Obstacle(Reason.FAULT, "the reaper ran into an error with it, which is in its log")

@@ -1,16 +1,49 @@
-"""What outlives a workload's pods: its reclaims and loans, and a hold on the fleet. `reaper.state` stores them."""
+"""What outlives a workload's pods: its reclaims and loans, and a hold on the fleet."""
 
+from enum import StrEnum
 from typing import Literal
 
-from bailiff.kube.objects import Partial, Pod
+from msgspec.structs import replace
+
+from bailiff.kube.objects import Pod
+from bailiff.times import DAY
+from reaper.model.documents import Stored
+from reaper.model.facts import Facts
 
 EVERYWHERE = ""
+WINS_FOR = DAY  # a reclaim wins hours for at most this long
 
 Outcome = Literal["pending", "freed", "stuck", "restored", "undone", "failed"]
 OPEN = ("pending", "freed", "stuck")  # the workload has not come back
+BACK = ("restored", "undone")
+LEAVES_NOTHING = ("evict", "delete", "stop")  # the verbs after which there is no workload to read
 
 
-class Reclaim(Partial, frozen=True):
+class Change(StrEnum):
+    """What settling a reclaim can find."""
+
+    MADE = "made"  # wholly or partly
+    NOT_MADE = "not made"
+    FREED = "freed"
+    NOT_FREED = "not freed"
+    DELETED = "deleted"
+    RESTORED = "restored"
+    UNDONE = "undone"
+    RESTORE_REFUSED = "restore refused"
+    LOAN_ENDED = "loan ended"
+
+
+class Announcement(Stored, frozen=True):
+    """What is to be said of a reclaim, and to whom. The workload may be gone once it is known to be made."""
+
+    facts: Facts
+    why: str
+    contacts: tuple[str, ...] = ()
+    source: str = ""
+    pods: tuple[tuple[str, str], ...] = ()  # the name and UID of those that get the Event too
+
+
+class Reclaim(Stored, frozen=True):
     at: float
     namespace: str
     kind: str
@@ -24,16 +57,29 @@ class Reclaim(Partial, frozen=True):
     undone_by: str = ""
     server: tuple[str, str] | None = None  # JupyterHub's names for the user and the server
     owner: str = ""
-    api_version: str = ""
+    api_version: str = ""  # earlier releases stored none of these
     group: str = ""  # as in Identity
     waived: bool = False  # its submitter asked for it
-    unconfirmed: bool = False  # it is recorded, but its writes have not all been answered
+    confirmed: bool = False  # it is known to have been made
     left: float = 0  # GPUs that it meant to take and did not; `gpus` are those that it took
     deleted: bool = False  # what it left of the workload has gone since
-    restoring: str = ""  # why the reaper is restoring it, until that has been settled
+    restoring: str = ""  # why the reaper is restoring it, until that has been told
+    back_by: float = 0  # when the pods of that restore should be there
+    cause: str = ""  # what is in the way of that restore
+    untold: tuple[str, ...] = ()  # each a Change
+    announcement: Announcement | None = None  # until it has been told
+
+    @property
+    def key(self) -> tuple[str, float]:
+        return self.uid, self.at
+
+    @property
+    def unconfirmed(self) -> bool:
+        """It is recorded, but its writes may not have been sent, or not have landed."""
+        return self.outcome == "pending" and not self.confirmed
 
 
-class Loan(Partial, frozen=True):
+class Loan(Stored, frozen=True):
     """A released workload that comes back by itself."""
 
     reclaimed_at: float
@@ -44,9 +90,10 @@ class Loan(Partial, frozen=True):
     uid: str
     generation: int  # the workload's metadata.generation just after the release
     pods: tuple[tuple[int, Pod], ...]  # how many of each shape
+    spec: str = ""  # a digest of its spec at that time. A Deployment's generation also counts its annotations
 
 
-class Hold(Partial, frozen=True):
+class Hold(Stored, frozen=True):
     since: float
     busy: int  # how many workloads were working
     quiet: tuple[str, ...]  # short UIDs of those that have not recovered
@@ -57,7 +104,7 @@ class Hold(Partial, frozen=True):
         return self.scopes or {EVERYWHERE: self.since}
 
 
-class State(Partial, frozen=True):
+class State(Stored, frozen=True):
     version: int
     leader: str = ""  # each new leader writes this, after which a former one's writes conflict
     reclaims: tuple[Reclaim, ...] = ()
@@ -67,3 +114,6 @@ class State(Partial, frozen=True):
     loans: tuple[Loan, ...] = ()
     # For links that name only a pod: the UID of each warned group, by the short UID of the pod in its warning.
     warned_groups: dict[str, str] = {}
+
+    def with_reclaim(self, changed: Reclaim) -> "State":
+        return replace(self, reclaims=tuple(changed if old.key == changed.key else old for old in self.reclaims))

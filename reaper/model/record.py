@@ -1,11 +1,12 @@
 """The `gpu-bailiff/reclaimed` annotation: when, why, and what a restore needs."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 
 from bailiff import names
-from bailiff.kube.objects import Json, Partial, dig
+from bailiff.kube.objects import Json, Meta, Partial, dig
 from bailiff.kube.resources import Resource
 from reaper.model.kinds import ABORT, Path, Switch
 
@@ -13,6 +14,7 @@ VERSION = 1
 SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "scaledobjects")
 KEDA_PAUSE = ("metadata", "annotations", "autoscaling.keda.sh/paused-replicas")
 KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+KUEUE_JOB_UID = "kueue.x-k8s.io/job-uid"
 COMMANDS = Resource("bus.volcano.sh/v1alpha1", "commands")
 
 
@@ -36,12 +38,13 @@ class ReclaimRecord(Partial, frozen=True):
     version: int
     at: str
     why: str
-    field: Path
+    field: Annotated[Path, msgspec.Meta(min_length=1, max_length=32)]
     value: bool | int | str
     before: bool | int | str | None = None
     keda: PausedScaler | None = None
     kueue: QueueEntry | None = None
-    kueue_slices: tuple[QueueEntry, ...] = ()  # further Workloads, of an elastic job that was growing
+    # Further Workloads, of an elastic job that was growing. Each costs a read, and a tenant can write any number.
+    kueue_slices: Annotated[tuple[QueueEntry, ...], msgspec.Meta(max_length=16)] = ()
 
     @property
     def queue_entries(self) -> tuple[QueueEntry, ...]:
@@ -62,6 +65,17 @@ def record_on(document: Json) -> ReclaimRecord | None:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the annotation {names.RECLAIMED} cannot be read: {error}") from None
     return record
+
+
+def scales(spec: Json | None, kind: str, name: str) -> bool:
+    """Whether a ScaledObject with this spec is that workload's. A workload's editor can name any in its record."""
+    target = dig(spec, "scaleTargetRef")
+    return (dig(target, "kind") or "Deployment", dig(target, "name")) == (kind, name)
+
+
+def queues(entry: Meta, uid: str) -> bool:
+    """Likewise for a Kueue Workload."""
+    return entry.labels.get(KUEUE_JOB_UID) == uid or any(owner.uid == uid for owner in entry.owner_references)
 
 
 def is_released(document: Json, record: ReclaimRecord, inactive: Sequence[QueueEntry]) -> bool:

@@ -12,7 +12,7 @@ from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import STACKS
 from bailiff.kube.objects import Meta, Node, Object, Pod
 from bailiff.overrides import TimeoutInForce, timeout_in_force
-from bailiff.policy.calendar import wall_clock
+from bailiff.policy.calendar import coming_changes, wall_clock
 from bailiff.policy.model import UNKNOWN, Idle, Policy, Situation, Subject
 from bailiff.times import parse_instant
 from reaper.model.chains import Chain, Link, workload_of
@@ -21,6 +21,7 @@ from reaper.model.holders import Holder
 from reaper.model.identity import Identity
 from reaper.model.methods import Method, method_for
 from reaper.model.reasons import Obstacle, Reason
+from reaper.model.record import record_on
 from reaper.model.servers import Server, server_of
 
 _GANGS = ("kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group")  # their pods fail without each other
@@ -33,6 +34,7 @@ class Member(NamedTuple):
     idle: Idle
     timeout: TimeoutInForce
     profile: str = names.FROM_DEFAULT
+    later: tuple[tuple[float, "Member"], ...] = ()  # what the calendar will make of it, and from when
 
 
 class _WorkloadFields(NamedTuple):
@@ -74,6 +76,14 @@ class Workload(_WorkloadFields):
     def override_fault(self) -> str:
         return next(filter(None, (member.timeout.fault for member in self.members)), "")
 
+    @cached_property
+    def record_fault(self) -> str:
+        try:
+            record_on({"metadata": {"annotations": self.meta.annotations}})
+        except ValueError as error:
+            return str(error)
+        return ""
+
     @property
     def pods(self) -> list[Pod]:
         return [*(member.holder.pod for member in self.members), *(self.companions or ())]
@@ -85,6 +95,12 @@ class Workload(_WorkloadFields):
     @cached_property
     def timeout(self) -> TimeoutInForce:
         return max(member.timeout for member in self.members)
+
+    @cached_property
+    def later(self) -> list[tuple[float, "Workload"]]:
+        """Itself after each of the calendar's next changes."""
+        changes = zip(*(member.later for member in self.members), strict=False)
+        return [(each[0][0], self._replace(members=tuple(member for _, member in each))) for each in changes]
 
     @cached_property
     def hard_timeout(self) -> float:
@@ -175,7 +191,7 @@ class Grouper:
     """For sweep after sweep: it works out again only the members and workloads that something has changed for."""
 
     def __init__(self) -> None:
-        self._under: tuple[Policy, list[bool]] | None = None
+        self._under: object = None
         self._placed: dict[str, _Placed] = {}  # by pod UID
         self._workloads: dict[str | Group, tuple[list[Member], Workload]] = {}
 
@@ -189,7 +205,8 @@ class Grouper:
         others: Iterable[Chain] = (),
     ) -> list[Workload]:
         held, clock = list(held), None if now is None else wall_clock(now, policy.time_zone)
-        if (under := (policy, policy.open_windows(clock) if clock else [])) != self._under:
+        changes = coming_changes(policy.windows, clock) if clock else ()
+        if (under := (policy, policy.open_windows(clock) if clock else [], changes)) != self._under:
             self._under, self._placed, self._workloads = under, {}, {}
         keys = workloads_of([*(chain for _, chain in held), *others], policy)
         by_top: dict[str | Group, list[Member]] = defaultdict(list)
@@ -200,7 +217,7 @@ class Grouper:
             node = nodes.get(holder.pod.spec.node_name) if nodes else None
             placed = before.get(meta.uid)
             if not placed or (placed.member[:2], placed.namespace, placed.node) != ((holder, chain), namespace, node):
-                placed = _place(holder, chain, namespace, node, policy, clock)
+                placed = _place(holder, chain, namespace, node, policy, clock, changes)
             self._placed[meta.uid] = placed
             by_top[key].append(placed.member)
         known, self._workloads = self._workloads, {}
@@ -218,12 +235,16 @@ def _place(
     node: tuple[Node, GpuNode] | None,
     policy: Policy,
     clock: datetime | None,
+    changes: Iterable[datetime],
 ) -> _Placed:
-    situation = Situation(clock, holder.demand.cards, holder.node.models, node[0].metadata.labels if node else {})
-    profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}, situation))
-    timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile, policy)
-    member = Member(holder, chain, profile.idle, timeout, profile.name)
-    return _Placed(member, namespace, node)
+    def member_at(at: datetime | None) -> Member:
+        situation = Situation(at, holder.demand.cards, holder.node.models, node[0].metadata.labels if node else {})
+        profile = policy.profile_for(subject_of(chain, namespace.metadata.labels if namespace else {}, situation))
+        timeout = timeout_in_force(annotations_of(chain), holder.pod.metadata.annotations, profile, policy)
+        return Member(holder, chain, profile.idle, timeout, profile.name)
+
+    later = tuple((at.timestamp(), member_at(at)) for at in changes)
+    return _Placed(member_at(clock)._replace(later=later), namespace, node)
 
 
 def subject_of(chain: Chain, namespace_labels: Mapping[str, str], situation: Situation = UNKNOWN) -> Subject:

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import aiohttp
+import structlog
 
 from bailiff.policy.model import Policy
-from reaper.judge.evidence import Evidence
 from reaper.model.methods import Method
+from reaper.model.readings import Snapshot
 from reaper.model.signs import Life, SourceHealth, together
 from reaper.model.workloads import Workload
 from reaper.observe.hubs import Hubs
@@ -24,9 +25,23 @@ from reaper.observe.telemetry.direct import DirectSource
 from reaper.observe.telemetry.prometheus import PrometheusSource
 from reaper.observe.telemetry.targets import Source
 
+log = structlog.get_logger()
+
+_LATE = 1.25  # intervals; a sweep that is on time does its own reading
+
+
+class Judge(Protocol):
+    """What observing needs of the next stage."""
+
+    def record(self, snapshot: Snapshot, nodes: Collection[str], policy: Policy, now: float) -> None: ...
+
+    def is_idle_now(self, workload: Workload, policy: Policy, now: float) -> bool: ...
+
+    def give_up_on(self, workload: Workload, now: float) -> None: ...
+
 
 class Observer:
-    def __init__(self, session: aiohttp.ClientSession, inventory: Inventory, evidence: Evidence) -> None:
+    def __init__(self, session: aiohttp.ClientSession, inventory: Inventory, evidence: Judge) -> None:
         self.lives: dict[str, Life] = {}  # by workload UID
         self.sources: dict[str, SourceHealth] = {}  # by the name of each source of signs
         self.hubs = Hubs(session, inventory.credentials)
@@ -40,65 +55,58 @@ class Observer:
             KubeflowSource(),
             HubSource(self.hubs),
         ]
-
-    async def observe(self, workloads: Iterable[Workload], nodes: Collection[str], policy: Policy) -> float:
-        """Returns the time that the clocks now stand at."""
-        source = self._telemetry[policy.telemetry.source]
-        snapshot = await source.read(policy.telemetry, self._inventory.targets(policy), nodes)
-        now, evidence, idle = time.time(), self._evidence, []
-        evidence.record(snapshot, nodes, policy, now)
-        for workload in workloads:
-            for member in workload.members:
-                evidence.advance(member.holder, member.idle.startup_grace, policy, now, member.idle.thresholds)
-            clocks = (evidence.clocks[uid] for uid in workload.holder_uids)
-            if isinstance(workload.method, Method) and all(clock.idle_since is not None for clock in clocks):
-                idle.append(workload)
-        surveys = await asyncio.gather(*(signs.read(idle, policy, now) for signs in self._signs))
-        self.lives |= {w.uid: together(s.lives[w.uid] for s in surveys if w.uid in s.lives) for w in idle}
-        self.sources |= {source.name: source for survey in surveys for source in survey.sources}
-        return now
-
-    def forget_signs(self) -> None:
-        """For the start of a sweep. Within one, the gate asks about single workloads again."""
-        self.lives, self.sources = {}, {}
-
-
-_LATE = 1.25  # intervals; a sweep that is on time does its own reading
-
-
-class Vigil(Observer):
-    def __init__(self, session: aiohttp.ClientSession, inventory: Inventory, evidence: Evidence) -> None:
-        super().__init__(session, inventory, evidence)
         self._turn = asyncio.Lock()
         self._fleet: tuple[Sequence[Workload], Collection[str]] | None = None
         self._read_at = 0.0
         self._between: dict[str, Life] = {}  # by workload UID: the signs and doubts since the last sweep's own reading
 
     async def observe(self, workloads: Iterable[Workload], nodes: Collection[str], policy: Policy) -> float:
+        """Returns the time that the clocks now stand at."""
         async with self._turn:
-            return await super().observe(workloads, nodes, policy)
+            return await self._observe(workloads, nodes, policy)
 
     async def observe_fleet(self, workloads: Sequence[Workload], nodes: Collection[str], policy: Policy) -> float:
+        """`observe`, for the start of a sweep. Within one, the gate asks about single workloads again."""
         async with self._turn:
             self._fleet, self._read_at = (workloads, nodes), time.monotonic()
             self.forget_signs()
-            now = await super().observe(workloads, nodes, policy)
+            now = await self._observe(workloads, nodes, policy)
             self._read_at = max(self._read_at, time.monotonic() - policy.telemetry.interval / 2)
         for uid in self._between.keys() & self.lives.keys():
             self.lives[uid] = together([self.lives[uid], self._between[uid]])
         self._between = {}
         return now
 
-    async def keep(self, policy: Policy) -> NoReturn:
-        """Runs beside a sweep."""
+    def forget_signs(self) -> None:
+        self.lives, self.sources = {}, {}
+
+    async def keep_reading(self, policy: Policy) -> NoReturn:
+        """Runs beside a sweep, so that slow writes cost no evidence: the GPUs are still read at each interval."""
         interval = policy.telemetry.interval
         while True:
             await asyncio.sleep(interval / 4)
             async with self._turn:
                 if self._fleet and time.monotonic() - self._read_at > _LATE * interval:
                     started = time.monotonic()
-                    await super().observe(*self._fleet, policy)
+                    await self._observe(*self._fleet, policy)
                     # Where reading takes long, the writes still get their share of the time.
                     self._read_at = max(started, time.monotonic() - interval / 2)
                     for uid, life in self.lives.items():
                         self._between[uid] = together([life, self._between.get(uid, Life())])
+
+    async def _observe(self, workloads: Iterable[Workload], nodes: Collection[str], policy: Policy) -> float:
+        source = self._telemetry[policy.telemetry.source]
+        snapshot = await source.read(policy.telemetry, self._inventory.targets(policy), nodes)
+        now, idle = time.time(), []
+        self._evidence.record(snapshot, nodes, policy, now)
+        for workload in workloads:
+            try:
+                if self._evidence.is_idle_now(workload, policy, now) and isinstance(workload.method, Method):
+                    idle.append(workload)
+            except Exception:
+                log.exception("workload not judged", **workload.identity.for_log)
+                self._evidence.give_up_on(workload, now)
+        surveys = await asyncio.gather(*(signs.read(idle, policy, now) for signs in self._signs))
+        self.lives |= {w.uid: together(s.lives[w.uid] for s in surveys if w.uid in s.lives) for w in idle}
+        self.sources |= {source.name: source for survey in surveys for source in survey.sources}
+        return now

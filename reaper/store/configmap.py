@@ -1,75 +1,96 @@
-"""One versioned ConfigMap of compressed files, which is changed only if nobody else has changed it."""
+"""The one writer of our ConfigMaps."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from bailiff import names
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Data
+from bailiff.kube.objects import Data, Json
 from bailiff.kube.resources import CONFIGMAPS
 
 VERSION = 1
 
+Header = tuple[int, str | None]  # the format's version, and who wrote last
+
 
 class TooNew(ValueError):
-    pass
+    """A later release wrote it, in a version that this one does not read."""
 
 
-class Superseded(Exception):
-    """Another writer got there first, so what was read before is out of date."""
+class Superseded(ApiError):
+    """Another replica has written it since, so what was read before is out of date."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(409, message)
 
 
-class _Stored(Data, frozen=True):
+class ConfigMap(Data, frozen=True):
     binary_data: dict[str, bytes] = {}
 
 
-class Shelf:
-    def __init__(self, kube: Kube, suffix: str) -> None:
-        self.name = names.LEDGER_CONFIGMAPS + suffix
-        self._kube, self._path = kube, CONFIGMAPS.path(names.NAMESPACE, self.name)
-        self._writer = uuid.uuid4().hex
-        self._revision: str | None = None
-        self._keys: set[str] = set()
+def header_in(data: Mapping[str, str], writer_key: str = "writer") -> Header:
+    version = data.get("version", "")
+    return int(version[:9]) if version.isdecimal() else 0, data.get(writer_key)
 
-    async def load(self) -> dict[str, bytes] | None:
-        """Raises ApiError and TooNew."""
+
+def refuse_if_too_new(name: str, version: int) -> None:
+    if version > VERSION:
+        raise TooNew(f"{name} has version {version}, and this gpu-bailiff reads version {VERSION}")
+
+
+class ConfigMapStore:
+    """It never writes over another replica's change or a later version, and leaves alone the keys that it is not given.
+
+    Its methods raise ApiError and TooNew.
+    """
+
+    def __init__(self, kube: Kube, name: str, header: Callable[[Mapping[str, str]], Header] = header_in) -> None:
+        self.name = name
+        self.writer = uuid.uuid4().hex  # what `header` will find in our own writes
+        self.revision: str | None = None
+        self._kube, self._header, self._path = kube, header, CONFIGMAPS.path(names.NAMESPACE, name)
+
+    async def load(self) -> ConfigMap | None:
         stored = await self._read()
-        self._go_on_from(stored)
-        return stored.binary_data if stored else None
+        self.revision = stored.metadata.resource_version if stored else None
+        return stored
 
-    async def save(self, files: Mapping[str, bytes]) -> None:
-        """Replaces all files. Raises ApiError, TooNew and Superseded."""
+    async def save(
+        self,
+        data: Mapping[str, str],
+        files: Mapping[str, bytes | None] | None = None,
+        annotations: Mapping[str, None] | None = None,
+    ) -> Json:
+        """None removes a file or an annotation. Returns the metadata as written. Also raises Superseded."""
         try:
-            await self._write(files)
+            return await self._write(data, files or {}, annotations or {})
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-            # That need not be another replica: the ConfigMap may have been deleted or labelled, or may hold a write
-            # of ours that got no answer.
-            stored = await self._read()
-            if stored and stored.data.get("writer", self._writer) != self._writer:
-                raise Superseded(f"another replica has written {self.name}") from None
-            self._go_on_from(stored)
-            await self._write(files)
+        # That need not be another replica: the ConfigMap may have been deleted or labelled, or may hold a write of
+        # ours that got no answer.
+        stored = await self._read()
+        if stored and self._header(stored.data)[1] not in (None, self.writer):
+            raise Superseded(f"another replica has written {self.name}")
+        self.revision = stored.metadata.resource_version if stored else None
+        return await self._write(data, files or {}, annotations or {})
 
-    async def _read(self) -> _Stored | None:
-        stored = await self._kube.find(self._path, _Stored)
-        version = stored.data.get("version", "") if stored else ""
-        if version.isdecimal() and float(version) > VERSION:
-            raise TooNew(f"{self.name} has version {version[:20]}, and this gpu-bailiff reads version {VERSION}")
+    async def _read(self) -> ConfigMap | None:
+        stored = await self._kube.find(self._path, ConfigMap)
+        if stored and stored.metadata.resource_version != self.revision:
+            refuse_if_too_new(self.name, self._header(stored.data)[0])
         return stored
 
-    def _go_on_from(self, stored: _Stored | None) -> None:
-        self._revision = stored.metadata.resource_version if stored else None
-        self._keys = set(stored.binary_data) if stored else set()
-
-    async def _write(self, files: Mapping[str, bytes]) -> None:
-        data = {"version": str(VERSION), "writer": self._writer}
-        if self._revision is None:
-            body = {"metadata": {"name": self.name}, "data": data, "binaryData": files}
+    async def _write(
+        self, data: Mapping[str, str], files: Mapping[str, bytes | None], annotations: Mapping[str, None]
+    ) -> Json:
+        if self.revision is None:
+            kept = {key: file for key, file in files.items() if file is not None}
+            body: Json = {"metadata": {"name": self.name}, "data": data, "binaryData": kept}
             written = await self._kube.create(CONFIGMAPS.path(names.NAMESPACE), body)
         else:
-            changes = {**dict.fromkeys(self._keys), **files}
-            patch = {"metadata": {"resourceVersion": self._revision}, "data": data, "binaryData": changes}
-            written = await self._kube.patch(self._path, patch)
-        self._revision, self._keys = written["metadata"]["resourceVersion"], set(files)
+            guard = {"resourceVersion": self.revision, "annotations": annotations}
+            written = await self._kube.patch(self._path, {"metadata": guard, "data": data, "binaryData": files})
+        metadata: Json = written["metadata"]
+        self.revision = metadata["resourceVersion"]
+        return metadata

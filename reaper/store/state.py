@@ -1,6 +1,7 @@
-"""The state ConfigMap: recent reclaims, a mass-idle hold, and a summary for the command line."""
+"""The state ConfigMap: recent reclaims, loans, a mass-idle hold, and a summary for the command line."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 import structlog
@@ -8,33 +9,44 @@ from msgspec.structs import replace
 
 from bailiff import names
 from bailiff.kube.client import Kube
-from bailiff.kube.objects import Data, Json, dig
+from bailiff.kube.objects import Partial
 from bailiff.kube.resources import CONFIGMAPS
 from bailiff.times import DAY
-from reaper.model.reclaims import Loan, Outcome, Reclaim, State
+from reaper.model import documents
+from reaper.model.reclaims import WINS_FOR, Loan, Outcome, Reclaim, State
+from reaper.store.configmap import VERSION as VERSION
+from reaper.store.configmap import ConfigMap, ConfigMapStore, Header, TooNew, refuse_if_too_new
 
 log = structlog.get_logger()
 
-VERSION = 1
 STATE_KEY, SUMMARY_KEY = "state.json", "summary.json"
 PATH = CONFIGMAPS.path(names.NAMESPACE, names.STATE_CONFIGMAP)
 MAX_RECLAIMS = 500
 MAX_KEEP_UNTILS = 1000
 MAX_LOAN_BYTES = 192 * 1024
 _KEPT_FOR = 7 * DAY
+# Beyond MAX_RECLAIMS, those that still win hours go to a compressed file, which only the reaper reads.
+_EARLIER_FILE = "earlier.json.gz"
+_MAX_EARLIER = 1500
+_MAX_EARLIER_BYTES = 96 * 1024
 
 
-class TooNew(ValueError):
-    pass
+class _Heading(Partial, frozen=True):
+    version: int = 0
+    leader: str | None = None
 
 
 def decode_state(data: Mapping[str, str]) -> State:
     """Raises ValueError."""
-    text = data.get(STATE_KEY, "")
-    version = dig(msgspec.json.decode(text), "version")
-    if isinstance(version, int) and version > VERSION:
-        raise TooNew(f"{names.STATE_CONFIGMAP} has version {version}, and this gpu-bailiff reads version {VERSION}")
-    return msgspec.json.decode(text, type=State)
+    refuse_if_too_new(names.STATE_CONFIGMAP, _header(data)[0])
+    return documents.decode(data.get(STATE_KEY, ""), State)
+
+
+def _header(data: Mapping[str, str]) -> Header:
+    with suppress(ValueError, RecursionError):
+        heading = msgspec.json.decode(data.get(STATE_KEY, ""), type=_Heading)
+        return heading.version, heading.leader
+    return 0, None
 
 
 class StateStore:
@@ -45,68 +57,83 @@ class StateStore:
         self.too_new = ""  # while a later release's state is there, it is left alone and nothing is reclaimed
         self.lift_asked = False
         self.found: Mapping[str, str] = {}  # the ConfigMap's data, as the previous leader left it
-        self._kube = kube
-        self._version: str | None = None
-        self._stored: State | None = None
+        self._configmap = ConfigMapStore(kube, names.STATE_CONFIGMAP, _header)
+        self._saved: State | None = None
 
     async def load(self, leader: str) -> bool:
         """For a new leader. Returns whether an earlier one's state was there."""
-        configmap = await self._kube.find(PATH, Data)
-        self.found = configmap.data if configmap else {}
-        self._take(configmap)
-        self.state = replace(self._stored or State(VERSION), leader=leader)
-        found = self._stored is not None
+        stored, inherited = await self._read(), None
+        self.found, self._configmap.writer = stored.data if stored else {}, leader
+        try:
+            inherited = _state_in(stored) if stored else None
+        except ValueError as error:
+            log.error("the state cannot be read, and is replaced", cause=str(error))
+        self.state = replace(inherited or State(VERSION), leader=leader)
         await self.save()
-        return found
+        return inherited is not None
 
     async def refresh(self) -> None:
-        self._take(await self._kube.find(PATH, Data))
+        await self._read()
 
-    def _take(self, configmap: Data | None) -> None:
-        version = configmap.metadata.resource_version if configmap else None
-        if version and version == self._version:
-            return
-        self._version, self._stored, self.too_new = version, None, ""
-        self.lift_asked = bool(configmap and names.LIFT_HOLD in configmap.metadata.annotations)
+    async def _read(self) -> ConfigMap | None:
+        before = self._configmap.revision
         try:
-            self._stored = decode_state(configmap.data) if configmap else None
+            stored, self.too_new = await self._configmap.load(), ""
         except TooNew as error:
-            self.too_new = str(error)
-        except (ValueError, RecursionError) as error:
-            log.error("the state cannot be read, and is replaced", cause=str(error))
+            stored, self.too_new = None, str(error)
+        self.lift_asked = bool(stored and names.LIFT_HOLD in stored.metadata.annotations)
+        if self._configmap.revision != before:
+            self._saved = None
+        return stored
 
     def add(self, reclaim: Reclaim) -> None:
-        recent = [old for old in self.state.reclaims if reclaim.at - old.at < _KEPT_FOR]
+        recent = [old for old in self.state.reclaims if reclaim.at - old.at < _KEPT_FOR or old.restoring]
         if len(recent) >= MAX_RECLAIMS:  # attempts that failed must not push out what the budget counts
             recent = [old for old in recent if old.outcome != "failed"]
-        self.state = replace(self.state, reclaims=(*recent, reclaim)[-MAX_RECLAIMS:])
+        recent.append(reclaim)
+        earlier = [old for old in recent[:-MAX_RECLAIMS] if old.outcome == "freed" and reclaim.at - old.at < WINS_FOR]
+        self.state = replace(self.state, reclaims=(*earlier[-_MAX_EARLIER:], *recent[-MAX_RECLAIMS:]))
 
-    def lend(self, loan: Loan) -> None:
+    def lend(self, loan: Loan) -> bool:
+        """Returns whether it is kept. A namespace gets half of the room that the others leave, so none can fill it."""
         loans = (*(old for old in self.state.loans if old.uid != loan.uid), loan)
-        if len(msgspec.json.encode(loans)) <= MAX_LOAN_BYTES:
+        own = [each for each in loans if each.namespace == loan.namespace]
+        if kept := len(documents.encode(loans)) + len(documents.encode(own)) <= MAX_LOAN_BYTES:
             self.state = replace(self.state, loans=loans)
         else:
-            log.warning("too many loans, so this one is restored only if asked", name=loan.name, uid=loan.uid)
+            log.warning("no room for this loan, so it is restored only if asked", name=loan.name, uid=loan.uid)
+        return kept
 
     def settle(self, reclaim: Reclaim, outcome: Outcome, undone_by: str = "") -> None:
-        settled = replace(reclaim, outcome=outcome, undone_by=undone_by[:128])
-        self.state = replace(
-            self.state, reclaims=tuple(settled if old == reclaim else old for old in self.state.reclaims)
-        )
+        """Sets an outcome by hand. The reaper's own come from `reaper.decide.settle`."""
+        self.state = self.state.with_reclaim(replace(reclaim, outcome=outcome, undone_by=undone_by[:128]))
 
     async def save(self, summary: bytes | None = None) -> None:
-        """Raises ApiError, with 409 if someone else has written since we read."""
-        if self.too_new or (self.state == self._stored and not summary and not self.lift_asked):
+        """Raises ApiError, with 409 if another leader has written since we read."""
+        if self.too_new or (self.state == self._saved and not summary and not self.lift_asked):
             return
         state = self.state
-        data = {STATE_KEY: msgspec.json.encode(state).decode()} | ({SUMMARY_KEY: summary.decode()} if summary else {})
-        if self._version is None:
-            body: Json = {"metadata": {"name": names.STATE_CONFIGMAP}, "data": data}
-            written = await self._kube.create(CONFIGMAPS.path(names.NAMESPACE), body)
+        latest = documents.encode(replace(state, reclaims=state.reclaims[-MAX_RECLAIMS:]))
+        data = {STATE_KEY: latest.decode()} | ({SUMMARY_KEY: summary.decode()} if summary else {})
+        lifted = {names.LIFT_HOLD: None} if self.lift_asked and not state.hold else {}
+        try:
+            written = await self._configmap.save(data, {_EARLIER_FILE: _packed(state.reclaims[:-MAX_RECLAIMS])}, lifted)
+        except TooNew as error:
+            self.too_new = str(error)
         else:
-            lifted = {"annotations": {names.LIFT_HOLD: None}} if self.lift_asked and not state.hold else {}
-            written = await self._kube.patch(
-                PATH, {"metadata": {"resourceVersion": self._version} | lifted, "data": data}
-            )
-        self._version, self._stored = written["metadata"]["resourceVersion"], state
-        self.lift_asked = names.LIFT_HOLD in (written["metadata"].get("annotations") or {})
+            self._saved, self.lift_asked = state, names.LIFT_HOLD in (written.get("annotations") or {})
+
+
+def _state_in(stored: ConfigMap) -> State:
+    state = decode_state(stored.data)
+    with suppress(ValueError):
+        earlier = documents.decompress(stored.binary_data.get(_EARLIER_FILE, b""), tuple[Reclaim, ...])
+        return replace(state, reclaims=earlier + state.reclaims)
+    return state
+
+
+def _packed(earlier: tuple[Reclaim, ...]) -> bytes | None:
+    bare = [replace(reclaim, pod="", free_by=0) for reclaim in earlier]  # those served only until it was freed
+    while bare and len(packed := documents.compress(bare)) > _MAX_EARLIER_BYTES:
+        del bare[: len(bare) // 4 + 1]
+    return packed if bare else None

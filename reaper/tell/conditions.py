@@ -11,7 +11,7 @@ from bailiff.times import NEVER, format_duration, format_instant, moment, parse_
 from reaper.decide.state import GivenWarning, Terms, Verdict
 from reaper.judge.clock import Clock, Distrust
 from reaper.model.readings import Reading
-from reaper.model.reasons import Reason, state_of
+from reaper.model.reasons import FAULT, Reason, state_of
 from reaper.model.workloads import Member, Workload
 from reaper.tell import wording
 
@@ -72,8 +72,15 @@ def wanted(
     """What the pod's condition should say, or None to leave it. Only lasting changes are written."""
     timeout = member.timeout.seconds
     claims_idle = current is not None and current.since is not None
+    if verdict.reason is Reason.FAULT:
+        return IdleCondition(*FAULT, timeout=timeout)
     if clock.idle_since is not None:
-        if not claims_idle and not warning and clock.through - clock.idle_since < min(settings.max_gap, timeout / 4):
+        if (
+            not claims_idle
+            and not warning
+            and not verdict.declined
+            and clock.through - clock.idle_since < min(settings.max_gap, timeout / 4)
+        ):
             return None
         if verdict.idle_since is None:
             return IdleCondition(Reason.MEMBER_ACTIVE, "", clock.idle_since, None, timeout)
@@ -88,6 +95,8 @@ def wanted(
             calm_since=verdict.calm_since,
             plan=verdict.plan,
             keep_limit=verdict.keep_limit,
+            last_call=verdict.last_call and warning is not None,
+            declined=verdict.declined,
         )
     if state_of(clock.reason) == "unknown":
         # A distrust is written at once, because a restart would otherwise forget it.

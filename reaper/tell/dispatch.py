@@ -73,6 +73,10 @@ class Dispatcher:
         except TimeoutError:
             await self.save()
 
+    async def is_saved(self) -> bool:
+        """Saves the outbox, and returns whether the next leader would find all that it holds."""
+        return await self.save() is not None and not self._unsaved
+
     async def save(self) -> float | None:
         """Saves the outbox. Returns the seconds to wait before the next save, or None if another replica may lead."""
         async with self._saving:

@@ -55,6 +55,7 @@ def _state_from(said: list[IdleCondition], settings: Telemetry, now: float) -> W
     # A notice that no clock supports is inherited too, so that it gets withdrawn.
     warnings = [GivenWarning(posted.terms, posted.deadline) for posted in said if posted.terms and posted.deadline]
     holds = [Reason(posted.reason) for posted in said if posted.reason in HELD_AT_THE_GATE]
+    last_call = bool(said) and all(posted.last_call for posted in said)
     return WorkloadState(
         swept_at=now,
         # The member that was working may have finished since.
@@ -62,6 +63,9 @@ def _state_from(said: list[IdleCondition], settings: Telemetry, now: float) -> W
         calm_since=latest(posted.calm_since for posted in said),
         warning=max(warnings, key=lambda warning: warning.deadline, default=None),
         held=Obstacle(holds[0], "it was held back when the reaper last looked") if holds else None,
+        renewed=last_call,
+        last_call=last_call,
+        declined=max((posted.declined for posted in said), default=0),
     )
 
 

@@ -2,40 +2,35 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 
 import aiohttp
 import structlog
 from msgspec.structs import replace
 
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Data, Json, Object
-from bailiff.policy.model import NoticeKind, Policy, Receiver
+from bailiff.kube.objects import Object
+from bailiff.policy.model import NoticeKind, Policy
 from bailiff.policy.people import PERSONAL
 from bailiff.times import NEVER
 from reaper.decide.state import GivenWarning, Verdict
 from reaper.decide.transition import terms_of
 from reaper.model.facts import Facts
+from reaper.model.identity import identity_in, short
 from reaper.model.methods import Method
 from reaper.model.reclaims import Reclaim
 from reaper.model.workloads import Workload
-from reaper.store import state
 from reaper.tell import conditions, contacts, wording
-from reaper.tell.channels.webhooks import body_for
 from reaper.tell.contacts import FALLBACK, Audience, receivers_for
 from reaper.tell.dispatch import Dispatcher
 from reaper.tell.facts import facts_of
-from reaper.tell.outbox import Notice, OutboxEntry, receiver_id, recipients_of
+from reaper.tell.outbox import OutboxEntry, receiver_id, recipients_of
 from reaper.tell.outbox_store import OutboxStore, most_needed
 
 log = structlog.get_logger()
 
 MAX_QUEUED = 1000  # cases, beyond those whose warning stands
+_MAX_WARNED_GROUPS = 500
 _MAX_CHAINS = 64  # of one workload, searched for contacts
-
-
-def payload(receiver: Receiver, event: NoticeKind, workload: Workload, verdict: Verdict, message: str) -> Json:
-    return body_for(receiver, event, facts_of(workload, verdict, message, "UTC"))
 
 
 class Notifier:
@@ -74,8 +69,6 @@ class Notifier:
             log.error("the outbox may not be read: apply this release's RBAC", cause=str(error))
         live = {workload.uid: workload for workload in workloads if not workload.terminating}
         standing = {key: entry for key, entry in self._entries.items() if entry.warning}
-        if gone := [entry for key, entry in standing.items() if key not in live]:
-            self._make_up_for_reclaims(gone, await self._kube.find(state.PATH, Data), policy)
         for key in standing.keys() & live.keys() & warnings.keys():
             if not _is_about(standing[key], warnings[key], conditions.tolerance(policy.telemetry)):
                 standing[key].close(time.time())  # `follow` then sends the warning that does stand
@@ -84,11 +77,6 @@ class Notifier:
     def swept(self, policy: Policy) -> None:
         """Every workload has been judged, under this policy."""
         self.dispatcher.policy, self.dispatcher.judged = policy, True
-
-    def send(
-        self, receivers: tuple[Receiver, ...], event: NoticeKind, workload: Workload, verdict: Verdict, message: str
-    ) -> None:
-        self.tell(event, workload, verdict, message, replace(self.dispatcher.policy, notify=receivers))
 
     def tell(
         self,
@@ -114,7 +102,7 @@ class Notifier:
         elif event == "withdrawal":
             self._withdraw(entry, known, facts, verdict, told, policy)
         else:
-            self._reclaimed(entry, facts, told, policy, now)
+            self.tell_reclaim(facts, told, policy, now)
 
     def follow(self, workload: Workload, verdict: Verdict, warning: GivenWarning | None, policy: Policy) -> None:
         """For each sweep: brings the outbox in line with the warning that stands, and with today's contacts."""
@@ -135,22 +123,50 @@ class Notifier:
         if (entry := self._entries.get(workload.uid)) and entry.warning:
             self.tell("reclaim", workload, verdict, entry.if_reclaimed, policy, observed=True)
 
-    def tell_of(self, event: NoticeKind, key: str, facts: Facts, told: Audience, policy: Policy) -> None:
-        """A restore, a finding or a digest."""
+    def tell_of(
+        self, event: NoticeKind, key: str, facts: Facts, told: Audience, policy: Policy, once: str = ""
+    ) -> None:
+        """A restore, a finding or a digest. Nothing is sent twice with the same `once`."""
         if recipients := recipients_of(event, facts.namespace, told, policy):
-            now = time.time()
-            self._entry(key, policy).add([Notice(event, to, facts, now) for to in recipients], now)
+            self._entry(key, policy).add_for(recipients, event, facts, time.time(), once)
+
+    def tell_reclaim(self, facts: Facts, told: Audience, policy: Policy, at: float, once: str = "") -> None:
+        """To those who got its warning, and to its contacts."""
+        key = identity_in(facts).key
+        if (not policy.notify and key not in self._entries) or (entry := self._entry(key, policy)).has_told(once):
+            return
+        current = recipients_of("reclaim", facts.namespace, told, policy, facts.observed)
+        warned = {id: to for id, to in entry.warned.items() if id in entry.accepted}
+        entry.close(at)
+        entry.notices = [notice for notice in entry.notices if notice.event != "withdrawal"]
+        entry.add_for((warned | {to.id: to for to in current}).values(), "reclaim", facts, at, once)
+        entry.contacts = told.addresses if facts.reversible else ()
+        entry.source, entry.title, entry.false_alarms = told.source, facts.title, 0
+
+    def make_up_for(self, reclaim: Reclaim, policy: Policy) -> None:
+        """An earlier release's reclaim has no announcement. If its warning still stands, it was never told."""
+        for key, entry in list(self._entries.items()):
+            if entry.warning and entry.warning.uid == reclaim.uid and reclaim.at >= entry.touched:
+                facts = replace(entry.warning, text=entry.if_reclaimed, group=key * (key != reclaim.uid))
+                self.tell_reclaim(facts, Audience(entry.contacts, entry.source), policy, reclaim.at)
+
+    def warned_groups(self, before: Mapping[str, str]) -> dict[str, str]:
+        """For `State.warned_groups`. Each lasts for as long as its group has an entry in the outbox."""
+        warned = ((key, entry.warning) for key, entry in self._entries.items() if entry.warning)
+        found = {pod: key for pod, key in before.items() if key in self._entries}
+        found |= {short(facts.uid): key for key, facts in warned if facts.uid != key}
+        return dict(list(found.items())[-_MAX_WARNED_GROUPS:])
 
     def who_is_told(self, workload: Workload, policy: Policy) -> Audience:
         chains = (member.chain for member in workload.members[:_MAX_CHAINS])
         return contacts.who_is_told_of_all(chains, self._namespaces(workload.meta.namespace), policy.contacts)
 
-    def tell_restore(self, facts: Facts, policy: Policy) -> None:
+    def tell_restore(self, facts: Facts, policy: Policy, once: str = "") -> None:
         """Those who were told of its reclaim. Failing that, the namespace's contact."""
         told = contacts.who_is_told((), self._namespaces(facts.namespace), policy.contacts)
         if (entry := self._entries.get(facts.uid)) and entry.contacts:
             told, facts = Audience(entry.contacts, entry.source), replace(facts, title=entry.title or facts.title)
-        self.tell_of("restore", facts.uid, facts, told, policy)
+        self.tell_of("restore", facts.uid, facts, told, policy, once)
 
     def promised(self, workload: Workload) -> float | None:
         entry = self._entries.get(workload.uid)
@@ -216,27 +232,6 @@ class Notifier:
         recipients = [(to, known and to.receiver in takes_warnings) for to in everyone.values()]
         entry.withdraw(facts, recipients, worked, time.time())
         entry.contacts = ()
-
-    def _reclaimed(self, entry: OutboxEntry, facts: Facts, told: Audience, policy: Policy, at: float) -> None:
-        current = recipients_of("reclaim", facts.namespace, told, policy, facts.observed)
-        warned = {id: to for id, to in entry.warned.items() if id in entry.accepted}
-        entry.close(at)
-        entry.notices = [notice for notice in entry.notices if notice.event != "withdrawal"]
-        entry.add([Notice("reclaim", to, facts, at) for to in (warned | {to.id: to for to in current}).values()], at)
-        entry.contacts = told.addresses if facts.reversible else ()
-        entry.source, entry.title, entry.false_alarms = told.source, facts.title, 0
-
-    def _make_up_for_reclaims(self, gone: list[OutboxEntry], stored: Data | None, policy: Policy) -> None:
-        """The gate records a reclaim before it makes it, so one that the last leader never told of shows there."""
-        reclaims: dict[str, Reclaim] = {}
-        with suppress(ValueError):
-            reclaims = {each.uid: each for each in state.decode_state(stored.data if stored else {}).reclaims}
-        for entry in gone:
-            assert entry.warning
-            reclaim = reclaims.get(entry.warning.uid)
-            if reclaim and reclaim.outcome != "failed" and reclaim.at >= entry.touched:
-                facts = replace(entry.warning, text=entry.if_reclaimed)
-                self._reclaimed(entry, facts, Audience(entry.contacts, entry.source), policy, reclaim.at)
 
 
 def _is_about(entry: OutboxEntry, warning: GivenWarning, tolerance: float) -> bool:

@@ -6,14 +6,14 @@ before it is sent.
 
 import math
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct, field
+from msgspec import field
 
-from bailiff.kube.objects import Partial
 from bailiff.policy.model import NoticeKind, Policy, Receiver
 from bailiff.policy.people import PERSONAL, is_allowed
 from bailiff.times import DAY, HOUR, MINUTE
+from reaper.model.documents import MutableStored, Stored
 from reaper.model.facts import Facts
 from reaper.tell.channels import TIMEOUT
 from reaper.tell.contacts import Audience, receivers_for
@@ -27,7 +27,7 @@ _RESTORABLE_FOR = 30 * DAY
 _LONGEST_DEFERRAL = 4  # notice periods
 
 
-class Recipient(Partial, frozen=True):
+class Recipient(Stored, frozen=True):
     receiver: str  # its format and the keys of its secrets
     address: str = ""  # empty for a shared receiver
     source: str = ""
@@ -43,7 +43,7 @@ class Recipient(Partial, frozen=True):
         return self.receiver.startswith(("json ", "slack "))
 
 
-class Notice(Struct, rename="camel", omit_defaults=True, eq=False):
+class Notice(MutableStored, rename="camel", omit_defaults=True, eq=False):
     event: NoticeKind
     to: Recipient
     facts: Facts
@@ -57,7 +57,7 @@ class Notice(Struct, rename="camel", omit_defaults=True, eq=False):
     refused: bool = False  # the receiver says that trying again will not help
 
 
-class OutboxEntry(Struct, rename="camel", omit_defaults=True):
+class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
     """One workload's waiting letters, and what its people have been told so far."""
 
     touched: float
@@ -75,6 +75,7 @@ class OutboxEntry(Struct, rename="camel", omit_defaults=True):
     false_alarms: int = 0
     withdrawn_at: float = 0
     threads: dict[str, str] = {}  # by recipient: their last warning, which later mails follow up
+    told: tuple[str, ...] = ()  # the last few changes of its reclaims that have been queued
 
     def warn(self, facts: Facts, now: float) -> None:
         """Records a new warning.
@@ -126,6 +127,16 @@ class OutboxEntry(Struct, rename="camel", omit_defaults=True):
 
     def add(self, notices: list[Notice], now: float) -> None:
         self.notices, self.touched = (self.notices + notices)[-MAX_NOTICES:], now
+
+    def has_told(self, once: str) -> bool:
+        return once in self.told
+
+    def add_for(self, recipients: Iterable[Recipient], event: NoticeKind, facts: Facts, at: float, once: str) -> None:
+        """With `once`, a repeat adds nothing. Should this entry have been lost, the notices still get the same ids."""
+        if not self.has_told(once):
+            seed = uuid.uuid5(uuid.NAMESPACE_OID, once) if once else uuid.uuid4()
+            self.add([Notice(event, to, facts, at, uuid.uuid5(seed, to.id).hex) for to in recipients], at)
+            self.told = (*self.told, once)[-3:] if once else self.told
 
     def promised(self, required: bool, now: float) -> float | None:
         if required and self.earned is None:

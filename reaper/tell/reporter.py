@@ -4,28 +4,31 @@ import asyncio
 import math
 import time
 from collections.abc import Collection
-from contextlib import suppress
 
 import structlog
 from msgspec.structs import replace
 
+from bailiff import names
 from bailiff.kube.client import STRATEGIC, ApiError, Kube
 from bailiff.kube.events import record_event
-from bailiff.kube.objects import Json, Meta, Unstructured
+from bailiff.kube.objects import Meta
 from bailiff.kube.resources import PODS
-from bailiff.policy.model import NoticeKind, Policy
+from bailiff.policy.model import Policy
+from bailiff.service import contained
 from bailiff.times import format_instant
 from reaper.decide.events import Telling, Warned, WithdrawalTold
 from reaper.decide.lifecycles import Lifecycles, StandingWarnings
 from reaper.decide.state import Step, Verdict
 from reaper.decide.transition import notice_period
 from reaper.judge.evidence import Evidence
-from reaper.model.chains import Link
 from reaper.model.facts import Facts
 from reaper.model.methods import Method
 from reaper.model.reasons import Reason
+from reaper.model.reclaims import Announcement, Hold
 from reaper.model.workloads import Member, Workload
-from reaper.tell import conditions, wording
+from reaper.store.state import StateStore
+from reaper.tell import conditions, metrics, wording
+from reaper.tell.changes import ChangeTeller, event_on
 from reaper.tell.conditions import IdleCondition
 from reaper.tell.contacts import FALLBACK, Audience
 from reaper.tell.facts import facts_of
@@ -34,9 +37,8 @@ from reaper.tell.notifier import Notifier
 log = structlog.get_logger()
 
 _AT_ONCE = 8
-_SAVE_WITHIN = 2.0
 _MAX_DIGEST = 30_000  # characters
-_MAX_LOGGED = 16  # pods of one workload
+_PODS_WITH_EVENTS = 16  # of one workload
 _WORTH_AN_EVENT = frozenset(
     {
         Reason.NEVER_STARTED,
@@ -60,18 +62,12 @@ class Reporter:
         self.warnings = StandingWarnings(self.lifecycles)
         self.posted: dict[str, IdleCondition | None] = {}  # by pod UID; the watch lags behind our own writes
         self._kube, self._notifier, self._evidence = kube, notifier, evidence
+        self._changes_teller = ChangeTeller(kube, notifier)
         self._remarks: dict[tuple[str, str], str] = {}
 
     async def take_over(self, leader: str, workloads: list[Workload], policy: Policy) -> None:
         """For a new leader, once the lifecycles have been inherited."""
         await self._notifier.take_over(leader, workloads, self.warnings, policy)
-
-    def promised(self, workload: Workload) -> float | None:
-        """The deadline in the last warning that a receiver has accepted, if that warning still stands.
-
-        Also what a warning will name that flood control holds back for now.
-        """
-        return self._notifier.promised(workload)
 
     async def publish(self, verdicts: list[tuple[Workload, Verdict]], policy: Policy) -> bool:
         """Returns whether every condition that claims more idleness than there is has been corrected."""
@@ -94,52 +90,36 @@ class Reporter:
         async def work() -> None:
             while queue and time.monotonic() < give_up:
                 workload, verdict = queue.pop()
-                if await self._publish(workload, verdict, policy, give_up):
-                    unwritten.discard(workload.uid)
+                with contained("workload not told of", **workload.identity.for_log):
+                    if await self._publish(workload, verdict, policy, give_up):
+                        unwritten.discard(workload.uid)
 
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
         for workload, verdict in verdicts:
-            for reason, message in self._follow(workload, verdict, policy).items():
-                if time.monotonic() < give_up:
-                    await self.remark(workload, reason, message)
+            try:
+                for reason, message in self._follow(workload, verdict, policy).items():
+                    if time.monotonic() < give_up:
+                        await self.remark(workload, reason, message)
+            except Exception:
+                log.exception("workload not told of", **workload.identity.for_log)
         return not unwritten
 
-    async def announce(
-        self, event: NoticeKind, workload: Workload, verdict: Verdict, message: str, policy: Policy
-    ) -> bool:
-        """Returns whether the workload's Event was stored."""
-        reason = {"warning": "GPUIdle", "withdrawal": "GPUIdleWithdrawn", "reclaim": "GPUReclaimed"}[event]
-        if event != "warning":
-            self._notifier.tell(event, workload, verdict, message, policy)
-        if event == "reclaim":  # nothing else would remind the next leader
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._notifier.dispatcher.save(), _SAVE_WITHIN)
-        stored = await self._event(workload, reason, message, warning=event != "withdrawal")
-        if stored and event == "warning":  # or else it is tried again
-            self._notifier.tell(event, workload, verdict, message, policy)
-        return stored
-
-    async def announce_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
+    def announcement(self, workload: Workload, verdict: Verdict, policy: Policy, lent: bool = False) -> Announcement:
         assert isinstance(workload.method, Method)
-        await self.announce("reclaim", workload, verdict, wording.reclaimed(workload, verdict, workload.method), policy)
+        facts = facts_of(workload, verdict, wording.reclaimed(workload, verdict, workload.method), policy.time_zone)
+        told, pods = self._notifier.who_is_told(workload, policy), _first_pods(workload)
+        why = wording.grounds(workload, verdict)
+        return Announcement(replace(facts, comes_back=lent), why, told.addresses, told.source, pods)
 
-    async def tell_restore(
-        self, namespace: str, api_version: str, kind: str, name: str, uid: str, why: str, policy: Policy
-    ) -> None:
-        """For a workload that may have no pods yet. Those who heard of its reclaim are told. `why` is a sentence."""
-        about = Link(None, Unstructured(Meta(name, namespace, uid), api_version, kind))
-        facts = Facts(
-            why,
-            namespace,
-            api_version,
-            kind,
-            name,
-            uid,
-            wording.reference(about),
-            f"{kind} {name}",
-            zone=policy.time_zone,
-        )
-        self._notifier.tell_restore(facts, policy)
+    async def tell_changes(self, store: StateStore, policy: Policy) -> None:
+        await self._changes_teller.tell(store, policy)
+
+    async def tell_hold(self, before: Hold | None, hold: Hold | None, policy: Policy, now: float) -> None:
+        metrics.HOLD.set(bool(hold))
+        if message := wording.hold_news(before, hold, policy.idle.max_timeout, now):
+            log.warning("mass-idle hold", held=bool(hold), message=message)
+            about = Meta(names.STATE_CONFIGMAP, names.NAMESPACE)
+            await record_event(self._kube, "v1", "ConfigMap", about, "MassIdleHold", message, warning=bool(hold))
 
     async def tell_finding(self, workload: Workload, finding: str, message: str, policy: Policy) -> None:
         """Each call is one notice, in observe mode too: a finding threatens nothing."""
@@ -152,26 +132,12 @@ class Reporter:
         facts = Facts(text[:_MAX_DIGEST], headline=subject, zone=policy.time_zone)
         self._notifier.tell_of("digest", "digest", facts, Audience(policy.contacts.fallback, FALLBACK), policy)
 
-    async def remark(self, workload: Workload, reason: str, message: str) -> None:
+    async def remark(self, workload: Workload, reason: str, message: str, once: str = "") -> None:
         """One Event for as long as the message stays the same."""
         if self._remarks.get((workload.uid, reason)) != message:
             self._remarks[workload.uid, reason] = message
-            log.warning("remark", **self.describe(workload), reason=reason, message=message)
-            await self._event(workload, reason, message)
-
-    def describe(self, workload: Workload) -> Json:
-        """For a log line: the workload, and the evidence on each of its holders."""
-        evidence = {}
-        for member in workload.members[:_MAX_LOGGED]:
-            clock, pod = self._evidence.clocks[member.holder.uid], member.holder.pod
-            evidence[pod.metadata.name] = {
-                "reason": clock.reason,
-                "detail": clock.detail,
-                "idle_since": clock.idle_since and format_instant(clock.idle_since),
-                "readings": {reading.device: reading.values for reading in self._evidence.readings_of(member.holder)},
-            }
-        names = {"namespace": workload.meta.namespace, "workload": workload.top.name}
-        return names | {"gpus": workload.cards, "enforced": workload.enforced, "evidence": evidence}
+            log.warning("remark", **self._evidence.describe(workload), reason=reason, message=message)
+            await self._event(workload, reason, message, once=once)
 
     def keep_only(self, workloads: Collection[str], pods: Collection[str]) -> None:
         self.lifecycles.keep_only(workloads)
@@ -210,27 +176,24 @@ class Reporter:
         if withdrawn := self.lifecycles[workload.uid].withdrawn:
             self.lifecycles.apply(workload, WithdrawalTold(), time.time())
             message = wording.withdrawal(workload, verdict)
-            if withdrawn.terms.observed:
-                self._notifier.tell("withdrawal", workload, verdict, message, policy, observed=True)
-            else:
-                await self.announce("withdrawal", workload, verdict, message, policy)
+            self._notifier.tell("withdrawal", workload, verdict, message, policy, withdrawn.terms.observed)
+            if not withdrawn.terms.observed:
+                await self._event(workload, "GPUIdleWithdrawn", message, warning=False)
         if verdict.step is Step.WARN:
             # The notice period runs from the Event. The condition, which a new leader believes, comes after it.
             deadline = math.ceil(max(verdict.deadline or 0, time.time() + notice_period(workload, verdict.last_call)))
             verdict = verdict._replace(deadline=deadline)
             message = wording.outlook(workload, verdict)
-            if not workload.enforced:
-                await self._event(workload, "GPUIdle", message, warning=False)
-                self._notifier.tell("warning", workload, verdict, message, policy, observed=True)
-            elif not await self.announce("warning", workload, verdict, message, policy):
-                return False
+            if not await self._event(workload, "GPUIdle", message, warning=workload.enforced) and workload.enforced:
+                return False  # and it is tried again
+            self._notifier.tell("warning", workload, verdict, message, policy, observed=not workload.enforced)
             self.lifecycles.apply(workload, Warned(deadline), time.time())
         changes = self._changes(workload, verdict, policy, time.time())
         deadline_text = verdict.deadline and format_instant(verdict.deadline)
         step = verdict.step.name.lower()
         log.info(
             "decision",
-            **self.describe(workload),
+            **self._evidence.describe(workload),
             step=step,
             reason=verdict.reason,
             detail=verdict.detail,
@@ -267,15 +230,13 @@ class Reporter:
         self.posted[meta.uid] = posted
         return True
 
-    async def _event(self, workload: Workload, reason: str, message: str, *, warning: bool = True) -> bool:
-        """On the workload, and on a few of its pods, which is where people look first."""
-        top = workload.top.item
-        stored = await record_event(
-            self._kube, top.api_version, top.kind, top.metadata, reason, message, warning=warning
-        )
-        pods = [m.holder.pod.metadata for m in workload.members[:_MAX_LOGGED] if m.holder.uid != top.metadata.uid]
-        if stored:
-            await asyncio.gather(
-                *(record_event(self._kube, "v1", "Pod", pod, reason, message, warning=warning) for pod in pods)
-            )
-        return stored
+    async def _event(
+        self, workload: Workload, reason: str, message: str, *, warning: bool = True, once: str = ""
+    ) -> bool:
+        pods = _first_pods(workload)
+        return await event_on(self._kube, workload.identity, reason, message, pods, warning=warning, once=once)
+
+
+def _first_pods(workload: Workload) -> tuple[tuple[str, str], ...]:
+    pods = (member.holder.pod.metadata for member in workload.members[:_PODS_WITH_EVENTS])
+    return tuple((pod.name, pod.uid) for pod in pods if pod.uid != workload.meta.uid)

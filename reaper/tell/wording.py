@@ -9,6 +9,7 @@ from reaper.model.chains import Link
 from reaper.model.methods import Method
 from reaper.model.readings import Reading, Signal
 from reaper.model.reasons import HELD_AT_THE_GATE, Reason
+from reaper.model.reclaims import EVERYWHERE, Hold
 from reaper.model.workloads import Workload
 
 _TELLING = (Signal.UTILIZATION, Signal.ENGINE, Signal.SM, Signal.LAST_KERNEL, Signal.DRAM, Signal.MEMORY, Signal.ENERGY)
@@ -18,9 +19,12 @@ START_ON_HUB = 'open JupyterHub and press "Start My Server"'
 
 
 def reference(link: Link) -> str:
+    return reference_to(link.item.api_version, link.item.kind, link.item.metadata.name)
+
+
+def reference_to(api_version: str, kind: str, name: str) -> str:
     """As typed on the command line. Volcano's Job needs its group to tell it from the built-in one."""
-    group = ".batch.volcano.sh" if link.item.api_version.startswith("batch.volcano.sh/") else ""
-    return f"{link.item.kind.lower()}{group}/{link.item.metadata.name}"
+    return f"{kind.lower()}{'.batch.volcano.sh' * api_version.startswith('batch.volcano.sh/')}/{name}"
 
 
 def title(workload: Workload) -> str:
@@ -146,3 +150,24 @@ def reclaimed(workload: Workload, verdict: Verdict, method: Method) -> str:
     if method.verb == "stop":
         undo = f"To get it back, {START_ON_HUB}."
     return f"This {noun(workload)} was {method.outcome}: {grounds(workload, verdict)} {undo}"
+
+
+def partly_reclaimed(taken: float, left: float, why: str) -> str:
+    return (
+        f"Part of this group of pods was evicted, which freed {taken:g} of its {counted(taken + left, 'GPU')}: {why} "
+        "That cannot be undone. The other pods stay, and a new warning comes before they go."
+    )
+
+
+def hold_news(before: Hold | None, hold: Hold | None, longest: float, now: float) -> str:
+    """Empty unless a mass-idle hold has begun, ended or changed its reach."""
+    if hold is None:
+        expired = " It has lasted maxTimeout, so idle workloads are warned as usual."
+        return f"The hold on reclaims is over.{expired * (now - before.since > longest)}" if before else ""
+    if before and (EVERYWHERE in before.began) == (EVERYWHERE in hold.began):
+        return ""
+    return (
+        f"{len(hold.quiet)} of {hold.busy} busy workloads went quiet together. "
+        f"{'Nothing is' if EVERYWHERE in hold.began else 'They are not'} reclaimed until they recover, "
+        "maxTimeout passes, or an admin runs: gpu-bailiff lift-hold"
+    )

@@ -50,7 +50,7 @@ def parameters_of(value):
         found = inspect.signature(value, **_UNEVALUATED).parameters.values()
     except ValueError:  # it has the constructor of a built-in class
         return None
-    return [[each.name, each.kind.name, each.default is each.empty] for each in found]
+    return [[each.name, each.kind.name, each.default is each.empty] for each in found if each.name[0] != "_"]
 
 
 def is_method(value):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from reaper.account.sheet import decompress
+from reaper.model.documents import MutableStored, decompress
 
 FINDINGS = "findings"  # the end of the ConfigMap's name, and the file in it
 
@@ -19,7 +19,7 @@ class Finding(Struct, frozen=True, gc=False):
     gpus: float  # the cards that it is about
 
 
-class StoredFindings(Struct, rename="camel"):
+class StoredFindings(MutableStored, rename="camel"):
     at: float = 0
     valid_for: float = 0
     findings: list[Finding] = []

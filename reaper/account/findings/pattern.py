@@ -1,6 +1,6 @@
 """What every pattern is shown, and what it answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from bailiff.gpus.nodes import GpuNode
@@ -23,6 +23,7 @@ class SweepResult(NamedTuple):
     verdicts: Mapping[str, Verdict]  # by workload UID
     evidence: Evidence
     nodes: Sequence[GpuNode]
+    still_down: Collection[tuple[str, float]] = ()  # as the follow-up has it
 
     @property
     def long_enough(self) -> str:

@@ -10,13 +10,14 @@ from bailiff.kube.client import Kube
 from bailiff.kube.events import record_event
 from bailiff.policy.model import Policy
 from bailiff.times import HOUR, format_instant
+from reaper.account.archive import LedgerFiles
 from reaper.account.findings.finder import Detections
 from reaper.account.findings.finding import FINDINGS, Finding, StoredFindings, findings_in
 from reaper.account.findings.never_reclaimed import NeverReclaimed
 from reaper.account.findings.pattern import Detection
-from reaper.account.sheet import compress
+from reaper.model.documents import compress
 from reaper.model.identity import short
-from reaper.store.configmap import Shelf, Superseded, TooNew
+from reaper.store.configmap import Superseded, TooNew
 from reaper.tell.reporter import Reporter
 
 log = structlog.get_logger()
@@ -30,12 +31,12 @@ _REMEMBERED_FOR = HOUR  # after the workload last held GPUs: a rollout leaves it
 class FindingsPublisher:
     def __init__(self, kube: Kube, reporter: Reporter, hoarding: NeverReclaimed) -> None:
         self._hoarding, self._recalled = hoarding, False
-        self._kube, self._reporter, self._shelf = kube, reporter, Shelf(kube, FINDINGS)
+        self._kube, self._reporter, self._files = kube, reporter, LedgerFiles(kube, FINDINGS)
         self._detections: Detections = {}
         self._present: Collection[str] = ()
         self._now = 0.0
         self._told: dict[str, float] | None = None  # findings already announced, and when each workload was last seen
-        self._shown = 0
+        self._shown, self._unknown = 0, StoredFindings().unknown
         self._sweeps = 0  # since the last write
 
     def pin(self, detections: Detections, workloads: Collection[str], now: float) -> None:
@@ -46,7 +47,8 @@ class FindingsPublisher:
     async def catch_up(self, policy: Policy, every_sweeps: int, valid_for: float) -> None:
         """Raises ApiError, TooNew and Superseded."""
         if self._told is None:
-            posted = findings_in(await self._shelf.load())
+            posted = findings_in(await self._files.load())
+            self._unknown = posted.unknown
             self._told, self._shown = dict.fromkeys(posted.told, self._now), len(posted.findings)
             if not self._recalled and self._now <= posted.at + posted.valid_for:
                 self._hoarding.recall(posted.unworked)
@@ -62,9 +64,10 @@ class FindingsPublisher:
         posted = StoredFindings(
             self._now, valid_for, [_finding(name, each) for name, each in largest], list(told), unworked
         )
+        posted.unknown = self._unknown
         try:
             # Stored before it is told, so that no other leader tells it too.
-            await self._shelf.save({FINDINGS: await asyncio.to_thread(_packed, posted)})
+            await self._files.save({FINDINGS: await asyncio.to_thread(_packed, posted)})
         except (Superseded, TooNew):
             self._told = None
             raise

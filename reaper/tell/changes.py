@@ -1,0 +1,111 @@
+"""Tells what settling has found out about reclaims, each change once.
+
+A change stays in the state until it has been told. Its Event's name and its notices' ids follow from it, so telling it
+again after a restart adds nothing.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from bailiff.kube.client import Kube
+from bailiff.kube.events import record_event
+from bailiff.kube.objects import Meta
+from bailiff.policy.model import Policy
+from bailiff.service import contained
+from reaper.model.facts import Facts
+from reaper.model.identity import Identity, identity_in
+from reaper.model.reclaims import Change, Reclaim
+from reaper.store.state import StateStore
+from reaper.tell import metrics, wording
+from reaper.tell.contacts import Audience
+from reaper.tell.notifier import Notifier
+
+_SAVE_WITHIN = 2.0
+_TRIES = 20  # a namespace that is being deleted takes no Events, and the outbox may never be writable
+
+
+class ChangeTeller:
+    def __init__(self, kube: Kube, notifier: Notifier) -> None:
+        self._kube, self._notifier = kube, notifier
+        self._tries = Counter[tuple[str, float]]()
+
+    async def tell(self, store: StateStore, policy: Policy) -> None:
+        for reclaim in [reclaim for reclaim in store.state.reclaims if reclaim.untold]:
+            told = False
+            with contained("reclaim not told of", **identity_in(reclaim).for_log):
+                told = all([await self._tell(reclaim, change, policy) for change in reclaim.untold])
+                told = await self._is_saved() and told
+            self._tries[reclaim.key] += 1
+            if told or self._tries[reclaim.key] >= _TRIES:
+                del self._tries[reclaim.key]
+                restoring = "" if Change.RESTORED in reclaim.untold else reclaim.restoring
+                done = replace(reclaim, untold=(), announcement=None, restoring=restoring)
+                store.state = store.state.with_reclaim(done)
+
+    async def _tell(self, reclaim: Reclaim, change: str, policy: Policy) -> bool:
+        """Returns whether its Event was stored."""
+        about, once = identity_in(reclaim), f"{reclaim.uid} {reclaim.at} {change}"
+        if change == Change.MADE:
+            return await self._tell_made(reclaim, once, policy)
+        if change == Change.RESTORED:
+            but = f" But it does not start yet: {reclaim.cause}." * bool(reclaim.cause)
+            message = f"It was restored: {reclaim.restoring}.{but}"
+            facts = replace(facts_about(about, message, policy), blocked=reclaim.cause)
+            self._notifier.tell_restore(facts, policy, once)
+            reason = "GPURestoreBlocked" if but else "GPURestored"
+            return await event_on(self._kube, about, reason, message, warning=bool(but), once=once)
+        if change == Change.LOAN_ENDED:
+            message = f"It no longer starts again by itself: {reclaim.cause}."
+            return await event_on(self._kube, about, "GPULoanEnded", message, once=once)
+        if change == Change.RESTORE_REFUSED:  # each refusal is news
+            return await event_on(self._kube, about, "GPURestoreFailed", f"It could not be restored: {reclaim.cause}")
+        return True
+
+    async def _tell_made(self, reclaim: Reclaim, once: str, policy: Policy) -> bool:
+        if (announcement := reclaim.announcement) is None:
+            self._notifier.make_up_for(reclaim, policy)
+            return True
+        facts, pods = announcement.facts, announcement.pods
+        if reclaim.left:
+            text = wording.partly_reclaimed(reclaim.gpus, reclaim.left, announcement.why)
+            facts, pods = replace(facts, text=text, gpus=reclaim.gpus, gpus_left=reclaim.left), ()
+        if not self._tries[reclaim.key]:
+            metrics.RECLAIMS.labels(reclaim.namespace, reclaim.verb).inc()
+        told = Audience(announcement.contacts, announcement.source)
+        self._notifier.tell_reclaim(facts, told, policy, reclaim.at, once)
+        return await event_on(self._kube, identity_in(reclaim), "GPUReclaimed", facts.text, pods, once=once)
+
+    async def _is_saved(self) -> bool:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._notifier.dispatcher.is_saved(), _SAVE_WITHIN)
+        return False
+
+
+def facts_about(about: Identity, text: str, policy: Policy) -> Facts:
+    """For a workload that may have no pods."""
+    reference, title = wording.reference_to(about.api_version, about.kind, about.name), f"{about.kind} {about.name}"
+    return Facts(text, **about._asdict(), reference=reference, title=title, zone=policy.time_zone)
+
+
+async def event_on(
+    kube: Kube,
+    about: Identity,
+    reason: str,
+    message: str,
+    pods: Iterable[tuple[str, str]] = (),
+    *,
+    warning: bool = True,
+    once: str = "",
+) -> bool:
+    """On the workload, and on some of its pods, which is where people look first. Returns whether it was stored."""
+
+    async def record(api_version: str, kind: str, meta: Meta) -> bool:
+        return await record_event(kube, api_version, kind, meta, reason, message, warning=warning, once=once)
+
+    if stored := await record(about.api_version, about.kind, about.meta):
+        await asyncio.gather(*(record("v1", "Pod", Meta(name, about.namespace, uid)) for name, uid in pods))
+    return stored
