@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, quote
 from weakref import WeakValueDictionary
 
 import jinja2
+import msgspec
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
@@ -25,10 +26,11 @@ from starlette.requests import ClientDisconnect
 
 from bailiff.kube.client import ApiError, Kube
 from bailiff.policy.model import Policy
-from portal.actions import EVENT_REASONS, AskFirst, Form, Refused, act
+from portal.actions import EVENT_REASONS, AskFirst, Form, Refused, carry_out
 from portal.activity import events_of
-from portal.page import Page, page_for, question_for
-from portal.situation import look
+from portal.page import Page, page_of, question_of
+from portal.visit import visit_of
+from reaper.client.read import again_on_conflict
 from reaper.tell import links
 from reaper.tell.links import Claim
 
@@ -39,7 +41,6 @@ _AT_ONCE = 8  # requests that may be reading the cluster
 _FOR_EACH_LINK = 4  # requests that may be under way or waiting
 _ANSWER_WITHIN = 30
 _REFUSAL_SHOWN_FOR = 60
-_TRIES = 4
 
 _STYLE = files("portal").joinpath("style.css").read_text()
 _TEMPLATE = jinja2.Environment(
@@ -106,7 +107,7 @@ def portal_app(kube: Kube, policy: Callable[[], Policy], key: Callable[[], str |
             async with asyncio.timeout(_ANSWER_WITHIN), turns.of(claim):
                 if form is None:
                     return await _shown(kube, claim, policy(), query, signer)
-                await _carry_out(kube, claim, form, policy())
+                await again_on_conflict(lambda: _press(kube, claim, form, policy()))
         except AskFirst:
             return _redirect("?confirm=release")
         except Refused as refusal:
@@ -155,23 +156,20 @@ async def _form(request: Request) -> Form:
     return form
 
 
-async def _carry_out(kube: Kube, claim: Claim, form: Form, policy: Policy) -> None:
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            await act(kube, await look(kube, claim, policy, time.time()), form, policy)
-            return
-        except ApiError as error:
-            if error.status != 409 or not tries_left:  # after a conflict, all is decided again
-                raise
+async def _press(kube: Kube, claim: Claim, form: Form, policy: Policy) -> None:
+    await carry_out(kube, await visit_of(kube, claim, policy, time.time()), form, policy)
 
 
 async def _shown(
     kube: Kube, claim: Claim, policy: Policy, query: Mapping[str, str], signer: URLSafeTimedSerializer
 ) -> Response:
-    found = await look(kube, claim, policy, time.time())
-    page = page_for(found, await events_of(kube, claim), policy.time_zone)
+    visit = await visit_of(kube, claim, policy, time.time())
+    events = await events_of(kube, claim)
+    if (about := visit.view.identity.uid) != claim.uid:  # a group's Events are about its oldest pod
+        events += await events_of(kube, msgspec.structs.replace(claim, uid=about))
+    page = page_of(visit, events, policy.time_zone)
     if "confirm" in query and page.release:  # after Back, there may be nothing left to confirm
-        return _html(question_for(found, policy.time_zone))
+        return _html(question_of(visit, policy.time_zone))
     with suppress(BadData):
         refusal, status = signer.loads(query.get("refused", ""), _REFUSAL_SHOWN_FOR)
         return _html(replace(page, refusal=refusal), status)

@@ -1,6 +1,7 @@
 """Where everything that a release has named is now."""
 
 _RETIRED = "bailiff.released.reaper"
+_PORTAL = "bailiff.released.portal"
 _PLUMBING = "bailiff.released.plumbing"
 
 # From an old path to the modules in which its names are looked for, separated by spaces.
@@ -27,6 +28,9 @@ MODULES = {
     "bailiffctl.offline.verdicts": "bailiffctl.check.verdicts",
     "bailiffctl.report": "bailiffctl.status.report bailiffctl.status.rows bailiffctl.status.pods reaper.model.chains",
     "bailiffctl.status.pulse": "reaper.client.published",
+    "portal.authorship": "portal.visit portal.actions",
+    "portal.offers": _PORTAL,
+    "portal.situation": _PORTAL,
     "reaper.accounts": "reaper.account",
     "reaper.accounts.accountant": "reaper.account.writer",
     "reaper.accounts.archive": "reaper.account.archive",
@@ -169,6 +173,9 @@ NAMES = {
         "Pulse": "reaper.client.published:LastSweep",
         "pulse_of": "reaper.client.published:last_sweep_of",
     },
+    "portal.actions": {"act": _PORTAL},
+    "portal.activity": {"timeline": _PORTAL, "utilization": _PORTAL},
+    "portal.page": {"page_for": _PORTAL, "question_for": _PORTAL},
     "reaper.accounts.accountant": {"Accountant": _RETIRED},
     "reaper.accounts.archive": {"page_shelf": "reaper.account.archive:page_files"},
     "reaper.accounts.bookkeeper": {"Bookkeeper": _RETIRED},

@@ -207,11 +207,13 @@ def test_a_hub_server_is_restored_from_the_state_and_other_endings_are_final(wor
     )
     assert len(world.events("jupyter-ada", "GPURestoreAsked")) == 1
     portal.note_reclaim(server, "stop", "restored")
-    assert (link.showing("It is back").buttons, link.post("restore").status) == ([], 409)
+    assert (link.showing("It was started again").buttons, link.post("restore").status) == ([], 409)
 
     for verb, words in {"evict": "was evicted", "delete": "was deleted", "end": "was ended"}.items():
         job = world.workload("Job", verb)
         portal.note_reclaim(job, verb)
+        world.api.patch(job, {"spec": {"activeDeadlineSeconds": 1}}) if verb == "end" else world.api.delete(job)
+        world.gone(verb)
         page = portal.link(job).post("restore")
         assert (page.status, words in page.text, page.buttons) == (409, True, [])
 
@@ -236,7 +238,7 @@ def test_a_custom_resource_has_the_ceiling_and_a_model_is_not_restarted(world, p
     world.policy(
         idle=PATIENT, profiles=[{"name": "dear", "match": {"gpuTypes": ["A100"]}, "idle": {"maxTimeout": "2h"}}]
     )
-    assert "up to 2h at a time" in link.post("keep", **{"for": "3h"}).text
+    assert "up to 2 hours at a time" in link.post("keep", **{"for": "3h"}).text
 
     link, (pod,) = portal.link(model), world.pods("model")
     assert "Freeing its GPUs" in link.press("release").text and note(world, pod, names.RELEASE_ASKED)

@@ -16,6 +16,7 @@ from bailiff.times import format_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
 from reaper.model.identity import short
+from reaper.model.reasons import Reason
 from reaper.model.reclaims import Reclaim, State
 from reaper.store.state import STATE_KEY, SUMMARY_KEY
 from reaper.store.summary import Summary
@@ -24,6 +25,10 @@ from reaper.tell import links
 KEY = "a key for the tests alone"
 REQUESTS = manifests.plain("ConfigMap", names.REQUESTS_CONFIGMAP, names.NAMESPACE)
 PATIENT = {"mode": "enforce", "timeout": "1h", "warnBefore": "30m", "maxTimeout": "3d"}
+# A policy key, a reason code, or a duration or a time as programs write them.
+_JARGON = re.compile(
+    rf"\b(?:[a-z]+[A-Z]\w+|\d+[hms](?:\d+[ms])*|{'|'.join(r for r in Reason if not r.istitle())})\b|\dT\d"
+)
 _CLIENT = httpx.Client(trust_env=False, timeout=60)
 
 
@@ -33,22 +38,25 @@ class Answer:
         self.query = response.url.query.decode()
         body = self.html.partition("<body>")[2]
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+        self.headline = html.unescape(re.search("<h1>(.*)</h1>", body)[1])
+        self.reloads, self.choices = "refresh" in self.html, re.findall(r'type="radio" name="for" value="(\w+)"', body)
+        assert not _JARGON.search(self.text), self.text
         self.buttons = re.findall(r'name="action" value="(\w+)"', body)
         self.hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', body))
 
 
 class Link:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, request=_CLIENT.request):
+        self.url, self._request = url, request
 
-    def open(self):
-        return Answer(_CLIENT.get(self.url))
+    def open(self, query=""):
+        return Answer(self._request("GET", self.url + f"?{query}" * bool(query)))
 
     def post(self, action, **fields):
         return self.send(urlencode({"action": action, **fields}))
 
     def send(self, form):
-        response = _CLIENT.post(self.url, content=form, follow_redirects=True)
+        response = self._request("POST", self.url, content=form, follow_redirects=True)
         assert [each.status_code for each in response.history] == [303], "every POST ends in a redirect"
         return Answer(response)
 

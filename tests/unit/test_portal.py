@@ -1,127 +1,152 @@
+"""The portal's app beside the real reaper, in virtual time."""
+
 import asyncio
+import json
 from zoneinfo import ZoneInfo
 
+import httpx
 import pytest
 
 from bailiff import names
-from bailiff.kube.objects import Condition, Meta, OwnerReference, Pod, PodSpec, PodStatus, Unstructured
-from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
-from bailiff.times import DAY, HOUR, MINUTE, NEVER, format_instant, parse_instant
+from bailiff.policy.parse import parse_policy
+from bailiff.times import DAY, HOUR, parse_instant
 from bailiffctl.sandbox.processes import free_port
-from portal import offers, restores, server
+from portal import restores, server
 from portal.app import portal_app
-from portal.page import Times, page_for
-from portal.situation import Found, Restorable, Running
-from reaper.client import free
-from reaper.client.view import standing_from
-from reaper.decide.state import Terms, Verdict
-from reaper.decide.transition import terms_of
-from reaper.model.chains import Link, pod_link
-from reaper.model.holders import NO_GPUS, Holder, demand_on
-from reaper.model.kinds import known_kinds
+from portal.page import Times
 from reaper.model.reasons import Reason
-from reaper.model.workloads import group
 from reaper.store.requests import VALID_FOR, RestoreRequest
-from reaper.tell import conditions, links
-from reaper.tell.conditions import IdleCondition
+from reaper.tell import links
+from tests.support.memory_clients import MemoryKube
+from tests.support.portal import KEY, REQUESTS, Link
 
 NOW = parse_instant("2030-03-30T22:30:00Z")
-KEY = "a key for the tests alone"
 CLAIM = links.Claim("batch/v1", "Job", "vision", "train", "Job", int(NOW))
+RING = {"scheduling.x-k8s.io/pod-group": "ring"}
+ENFORCE = "idle: {mode: enforce}"
+WARNED = 47  # minutes, of the default timeout of an hour
 
 
-def workload(idle, status=None, cron_annotations=None):
-    """A Job of a CronJob, with one pod."""
-    policy = policy_from({names.POLICY_KEY: f"idle: {{{idle}}}"}, {})
-    meta = Meta("pod", "vision", "pod", owner_references=(OwnerReference(uid="Job", controller=True),))
-    pod = Pod(meta, PodSpec(node_name="a"), status or PodStatus())
-    job, cron = (
-        Link(
-            known_kinds()["batch", kind], Unstructured(Meta("train", "vision", kind, annotations=own), "batch/v1", kind)
-        )
-        for kind, own in (("Job", {}), ("CronJob", cron_annotations or {}))
-    )
-    holder = Holder(pod, NO_GPUS, demand_on(NO_GPUS, pod, policy.requests))
-    return group([(holder, (pod_link(meta), job, cron))], policy, {})[0]
+class PortalKube(MemoryKube):
+    """Only the portal names its own field manager, and selects Events by their source."""
+
+    def _answer(self, request, params, content_type):
+        self._manager = params.get("fieldManager", names.FIELD_MANAGER)
+        selector = params.get("fieldSelector", "").replace("source=", "source.component=")
+        return super()._answer(request, params | {"fieldSelector": selector}, content_type)
 
 
-def standing(idle="mode: enforce", reason=Reason.IDLE, *, knows_policy=True, cron_annotations=None, **facts):
-    """With the condition that the reaper's own code writes."""
-    judged = workload(idle)
-    posted = IdleCondition(reason, "", NOW - 600, NOW + 600, plan=terms_of(judged))._replace(**facts)
-    verdict = Verdict(reason, idle_since=posted.since, deadline=posted.deadline)
-    written = conditions.render(posted, judged, judged.members[0], verdict, [], NOW)
-    status = PodStatus(conditions=(Condition(written["type"], written["status"], reason, written["message"]),))
-    return standing_from(workload(idle if knows_policy else "", status, cron_annotations), knows_policy=knows_policy)
+def link_to(rig, name):
+    """As in a mail that is sent now."""
+
+    def policy():
+        return parse_policy(rig.configmap(names.POLICY_CONFIGMAP)["data"][names.POLICY_KEY])
+
+    if not rig.configmap(names.REQUESTS_CONFIGMAP):
+        rig.create(REQUESTS)
+    item = rig.get(name)
+    claim = links.Claim(item["apiVersion"], item["kind"], "ml", name, item["metadata"]["uid"], int(rig.now))
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(portal_app(PortalKube(rig.api), policy, lambda: KEY)))
+    return Link(links.link_to("http://127.0.0.1", claim, KEY), lambda *a, **k: rig.call(client.request(*a, **k)))
 
 
-@pytest.mark.parametrize("knows_policy", [True, False])
-@pytest.mark.parametrize(("action", "verb"), [("release", "release"), ("fail", "end"), ("delete", "delete")])
-def test_what_a_release_would_do_is_known_with_or_without_the_policy(action, verb, knows_policy):
-    found = standing(f"mode: enforce, action: {action}", knows_policy=knows_policy)
-    assert (found.method.verb, free.is_final(found), free.objection(found, NOW)) == (verb, verb != "release", "")
-    assert "only observes" in free.objection(standing(f"action: {action}", knows_policy=knows_policy), NOW)
+def warned(new_rig, idle="", kind="Deployment", **options):
+    rig = new_rig(f"idle: {{mode: enforce, {idle}}}", **options).add("lab", kind=kind).run(WARNED)
+    assert rig.reasons("lab") == ["GPUIdle"]
+    return rig, link_to(rig, "lab")
 
 
-def test_a_release_counts_as_final_where_nothing_says_what_it_does():
-    assert free.is_final(standing(reason=Reason.NO_TIMEOUT, deadline=None, plan=Terms(""), knows_policy=False))
+def test_a_group_of_several_peoples_pods_is_kept_but_not_freed(new_rig):
+    rig = new_rig()
+    for person in ("ann", "bob"):
+        rig.add(person, labels=RING, annotations={names.OWNER: person})
+    page = link_to(rig.run(WARNED), "ann").post("release")
+    assert (page.status, page.buttons, "several people" in page.text) == (409, ["keep"], True)
 
 
-@pytest.mark.parametrize("reason", Reason)
-def test_every_reason_has_a_page_and_only_idle_ones_offer_to_free(reason):
-    found = standing(reason=reason)
-    page = page_for(Found(CLAIM, Running(found.workload.top, found), None, NOW), [], "UTC")
-    idle = "Idle Warned NotTold NoTimeout NotContended DisruptionBudget ReclaimBudget Refused HubUnavailable"
-    assert bool(page.release) == (reason in idle.split())
-    assert "may be out of date" in page.lines[-1]
+def test_a_restore_that_was_refused_says_so_until_it_is_asked_again(new_rig):
+    rig, link = warned(new_rig)
+    rig.run(20).refuse("PATCH .*/deployments/lab$")
+    link.press("restore")
+    rig.run(4)
+    assert link.open().headline == "It could not be restored"
+    assert link.press("restore").headline == "Restoring it"
+    assert rig.run(2).pods("lab")
 
 
-def test_a_keep_shows_until_the_warning_that_it_is_running_out():
-    def headline(deadline):
-        found = standing(reason=Reason.WARNED, terms=Terms("release"), deadline=deadline)
-        return page_for(Found(CLAIM, Running(found.workload.top, found, NOW + 900), None, NOW), [], "UTC").headline
-
-    assert headline(NOW + 60).startswith("Kept until")
-    assert headline(NOW + 900) == "Its GPUs will be taken back in 15 minutes"
-
-
-def test_the_page_offers_no_more_than_the_keep_limit_leaves_and_says_why():
-    def page(left):
-        found = standing(keep_limit=NOW + left)
-        return page_for(Found(CLAIM, Running(found.workload.top, found), None, NOW), [], "UTC")
-
-    assert [choice.value for choice in page(2 * HOUR).choices] == ["1h", "2h"]
-    assert "can be kept only until 00:30" in page(2 * HOUR).lines[-1]
-    assert page(-60).choices == ()
+def test_freeing_names_what_is_lost_and_asks_first_after_work(new_rig):
+    rig, link = warned(new_rig)
+    assert link.open().text.count("on disk outside a persistent volume") == 2
+    rig.set_activity("lab", "busy").run(5).set_activity("lab", "idle").run(10)
+    question = link.press("release")
+    assert question.headline == "Free it now?" and "in use since this link was sent" in question.text
+    assert rig.run(2).pods("lab")
+    assert link.press("release", question).headline == "Freeing its GPUs"
+    assert link.open(question.query).headline == "Freeing its GPUs"  # Back
+    assert not rig.run(3).pods("lab")
 
 
-def test_a_restore_that_was_refused_says_so_until_it_is_asked_again():
-    def headline(asked_at):
-        found = Found(CLAIM, Restorable(NOW - HOUR, "suspended", asked_at), None, NOW)
-        return page_for(found, [(NOW - 10, "Restore refused")], "UTC").headline
-
-    assert (headline(NOW - 20), headline(NOW - 5)) == ("It could not be restored", "Restoring it")
-
-
-def test_signs_of_life_or_a_keep_on_an_owner_above_rule_a_release_out():
-    alive = standing(reason=Reason.WARNED, terms=Terms("release"), calm_since=NEVER)
-    assert "signs of life" in free.objection(alive, NOW)
-    for until, objects in ((format_instant(NOW + 1), True), ("soon", True), (format_instant(NOW), False)):
-        assert ("CronJob/train" in free.objection(standing(cron_annotations={names.KEEP_UNTIL: until}), NOW)) == objects
+def test_a_stopped_reaper_and_then_the_dropped_request_are_both_told(new_rig):
+    rig, link = warned(new_rig)
+    rig.stop()
+    page = link.press("release")
+    assert (page.reloads, page.choices, page.buttons) == (True, [], ["keep"])
+    rig.run(1.5)
+    assert "gpu-bailiff has not run since" in (text := link.open().text) and "in a moment" not in text
+    rig.run(15).start().run(1.5)
+    assert "was dropped" in (text := link.open().text) and "has not run" not in text
+    assert rig.pods("lab")
 
 
 @pytest.mark.parametrize(
-    ("idle", "left", "expected"),
+    ("idle", "expected"),
     [
-        ("timeout: 1h, maxTimeout: 24h", 600, [HOUR, 4 * HOUR, DAY]),
-        ("timeout: 1h, maxTimeout: never", 600, [HOUR, 4 * HOUR, DAY, 7 * DAY]),
-        ("timeout: 1h, maxTimeout: 24h", 5 * HOUR, [DAY]),
-        ("timeout: 5m, warnBefore: 1m, maxTimeout: 30m", 60, [20 * MINUTE, 30 * MINUTE]),
+        ("maxTimeout: 24h", ["1h", "4h", "24h"]),
+        ("maxTimeout: never", ["1h", "4h", "24h", "7d"]),
+        ("keepLimit: 3h", ["1h", "2h13m"]),
     ],
 )
-def test_the_durations_on_offer_gain_time_and_stay_within_the_ceiling(idle, left, expected):
-    assert offers.durations(standing(idle, deadline=NOW + left), 0, NOW) == expected
+def test_the_durations_on_offer_gain_time_and_stay_within_the_limits(new_rig, idle, expected):
+    assert warned(new_rig, idle)[1].open().choices == expected
+
+
+def test_a_keep_shows_until_it_is_running_out_and_none_is_offered_past_the_limit(new_rig):
+    rig, link = warned(new_rig, "keepLimit: 3h")
+    assert "can be kept only until" in link.open().text
+    assert {link.post("keep", **{"for": "4h"}).headline[:10] for _ in range(3)} == {"Kept until"}
+    rig.run(125)
+    page = link.post("keep")
+    assert (page.headline[:30], page.buttons) == ("Its GPUs will be taken back in", ["release"])
+    assert "cannot be kept idle for any longer" in page.text and rig.reasons("lab").count("GPUKept") == 1
+
+
+def test_a_refusal_is_shown_only_for_a_while(new_rig):
+    rig, link = warned(new_rig)
+    refused = link.post("restore")
+    assert (refused.status, link.open(refused.query).status) == (409, 409)
+    rig.run(2)
+    assert "Nothing was changed" not in link.open(refused.query).text
+
+
+def test_every_reason_has_a_plain_page_and_only_idle_ones_offer_to_free(new_rig):
+    rig, link = warned(new_rig, kind="Pod")
+    condition, freeable = rig.stop().condition("lab"), set()
+    for reason in Reason:
+        rig.edit("lab", {"status": {"conditions": [condition | {"reason": reason}]}})
+        freeable |= {reason} if "release" in link.open().buttons else set()
+    idle = "Idle Warned NotTold NoTimeout NotContended DisruptionBudget ReclaimBudget Refused HubUnavailable"
+    assert freeable == set(idle.split())
+
+
+@pytest.mark.parametrize("text", ["soon", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"])
+def test_no_annotation_breaks_the_page(new_rig, text):
+    rig, link = warned(new_rig, "maxTimeout: never")
+    rig.stop()
+    record = {"version": 1, "at": text, "why": "", "field": ["spec", "replicas"], "value": 1, "before": 2}
+    for key, value in ((names.RELEASE_ASKED, text), (names.KEEP_UNTIL, text), (names.RECLAIMED, json.dumps(record))):
+        rig.annotate("lab", key, value)
+        assert {link.post(action).status for action in ("restore", "release", "keep")} <= {200, 409}
 
 
 def test_times_follow_the_zone_across_midnight_and_a_change_of_clocks():
