@@ -32,9 +32,9 @@ def local_time(instant: float | str) -> str:
     """In this machine's time zone, which it names. Text that is no RFC 3339 time stays as it is."""
     try:
         seconds = parse_instant(instant) if isinstance(instant, str) else instant
-    except ValueError:  # users can write these
+        return datetime.fromtimestamp(seconds).astimezone().strftime("%b %d %H:%M %Z")
+    except (ValueError, OverflowError):  # users can write these
         return str(instant)
-    return datetime.fromtimestamp(seconds).astimezone().strftime("%b %d %H:%M %Z")
 
 
 def _width() -> int | None:

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-import msgspec
-
 from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Json, Unstructured
+from bailiff.kube.objects import Json, dig
 from bailiff.kube.resources import NAMESPACES
 from bailiff.policy.model import Policy
 from bailiff.text import quoted
+from bailiffctl.stored import read_policy
+from reaper.client.read import link_to
 from reaper.model.chains import Link
+from reaper.model.identity import Identity
 from reaper.model.kinds import POD, Kind, Kinds, known_kinds
 
 _SHORT_NAMES = {
@@ -37,10 +38,24 @@ class Subject(NamedTuple):
 
     @property
     def link(self) -> Link:
-        return Link(self.kind, msgspec.convert(self.document, Unstructured))
+        return link_to(self.kind, self.document or {})
+
+    @property
+    def identity(self) -> Identity:
+        uid = dig(self.document, "metadata", "uid") or ""
+        return Identity(self.kind.api_version, self.kind.kind, self.namespace, self.name, uid)
 
     def missing(self) -> ApiError:
         return ApiError(404, f"there is no {self.kind.kind} {quoted(self.name)} in namespace {self.namespace}")
+
+
+async def find_existing(kube: Kube, text: str, namespace: str | None) -> tuple[Subject, Policy | None]:
+    """With the policy, if the caller may read it."""
+    policy = await read_policy(kube)
+    subject = await find_subject(kube, text, namespace, policy)
+    if subject.document is None:
+        raise subject.missing()
+    return subject, policy
 
 
 async def find_subject(kube: Kube, text: str, namespace: str | None, policy: Policy | None) -> Subject:

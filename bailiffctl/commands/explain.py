@@ -4,10 +4,7 @@ import typer
 
 from bailiff.kube.client import Kube
 from bailiffctl import options, stored
-from bailiffctl.explain.pods import PodVerdict as PodVerdict
-from bailiffctl.explain.workloads import Explainer
-from bailiffctl.explain.workloads import Explanation as Explanation
-from bailiffctl.explain.workloads import Reclaim as Reclaim
+from bailiffctl.explain.workloads import Explainer, Explanation
 from bailiffctl.output import heading, local_time, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.subjects import find_subject

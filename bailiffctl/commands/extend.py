@@ -7,11 +7,11 @@ import typer
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Json
 from bailiff.times import format_instant
-from bailiffctl import options, stored
+from bailiffctl import options
 from bailiffctl.output import NEGATIVE, fail, local_time, print_json, say
 from bailiffctl.session import with_cluster
-from bailiffctl.subjects import find_subject
-from reaper.client.keep import AlreadyReclaimed, NotExtendable, extend
+from bailiffctl.subjects import find_existing
+from reaper.client.keep import AlreadyReclaimed, NotExtendable, keep
 from reaper.tell import wording
 
 
@@ -39,9 +39,6 @@ def command(
 
 
 async def _extend(kube: Kube, target: str, namespace: str | None, seconds: float) -> Json:
-    policy = await stored.read_policy(kube)
-    subject = await find_subject(kube, target, namespace, policy)
-    if subject.document is None:
-        raise subject.missing()
-    link, until = await extend(kube, subject.link, math.ceil(time.time() + seconds), policy)
+    subject, policy = await find_existing(kube, target, namespace)
+    link, until = await keep(kube, subject.identity, math.ceil(time.time() + seconds), policy, subject.kind)
     return {"namespace": subject.namespace, "workload": wording.reference(link), "keepUntil": format_instant(until)}

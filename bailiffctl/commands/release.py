@@ -1,19 +1,18 @@
 import sys
-import time
 from typing import Annotated
 
 import typer
 
-from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.client import Kube
 from bailiff.kube.objects import Json
 from bailiff.text import printable
 from bailiff.times import format_instant
-from bailiffctl import options, stored
+from bailiffctl import options
 from bailiffctl.output import NEGATIVE, fail, print_json, say
 from bailiffctl.session import with_cluster
-from bailiffctl.subjects import find_subject
-from reaper.client import free
-from reaper.client.view import Standing, standing_of
+from bailiffctl.subjects import find_existing
+from reaper.client.free import NotFreeable, free
+from reaper.client.view import View
 from reaper.tell import wording
 
 
@@ -45,38 +44,31 @@ def command(
 
 
 async def _release(kube: Kube, target: str, namespace: str | None, confirmed: bool) -> Json:
-    for _ in range(3):
-        try:
-            return await _ask(kube, target, namespace, confirmed)
-        except ApiError as error:
-            if error.status != 409:  # its controller was writing its status
-                raise
-    return await _ask(kube, target, namespace, confirmed)
+    async def ask_first(view: View) -> None:
+        if view.is_final and not confirmed:
+            raise _Unconfirmed(_consequence(view))
 
-
-async def _ask(kube: Kube, target: str, namespace: str | None, confirmed: bool) -> Json:
-    policy = await stored.read_policy(kube)
-    subject = await find_subject(kube, target, namespace, policy)
-    if subject.document is None:
-        raise subject.missing()
-    standing = await standing_of(kube, subject.link, policy)
-    if standing is None:
-        fail(f"{target} cannot be released: it is not a workload that holds GPUs.", NEGATIVE)
-    if objection := free.objection(standing, time.time()):
+    subject, policy = await find_existing(kube, target, namespace)
+    try:
+        view, asked_at = await free(kube, subject.identity, policy, subject.kind, check=ask_first)
+    except NotFreeable as objection:
         fail(f"{target} cannot be released: {objection}.", NEGATIVE)
-    if free.is_final(standing) and not confirmed:
-        raise _Unconfirmed(_consequence(standing))
     return {
         "namespace": subject.namespace,
-        "workload": wording.reference(standing.workload.top),
-        "askedAt": format_instant(await free.ask(kube, standing)),
-        "outcome": standing.method.outcome if standing.method else None,
-        "final": free.is_final(standing),
+        "workload": _name(view),
+        "askedAt": format_instant(asked_at),
+        "outcome": view.method.outcome if view.method else None,
+        "final": view.is_final,
     }
 
 
-def _consequence(standing: Standing) -> str:
-    what = wording.reference(standing.workload.top) + (", with every pod of its group," * bool(standing.workload.group))
-    if standing.method is None:
+def _name(view: View) -> str:
+    assert view.workload
+    return wording.reference(view.workload.top)
+
+
+def _consequence(view: View) -> str:
+    what = _name(view) + ", with every pod of its group," * bool(view.identity.group)
+    if view.method is None:
         return f"Only the policy says what becomes of {what} and it may be final."
-    return f"{what} will be {standing.method.outcome}. That cannot be undone."
+    return f"{what} will be {view.method.outcome}. That cannot be undone."

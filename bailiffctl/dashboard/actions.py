@@ -8,11 +8,10 @@ from msgspec import Meta, Struct
 
 from bailiff.kube.client import Kube
 from bailiff.times import parse_duration
-from bailiffctl import stored
 from bailiffctl.output import local_time
-from bailiffctl.subjects import find_subject
+from bailiffctl.subjects import find_existing
 from reaper.act.restore import NotRestorable, restore
-from reaper.client.keep import NotExtendable, extend
+from reaper.client.keep import NotExtendable, keep
 from reaper.tell import wording
 
 
@@ -36,15 +35,13 @@ Action = Extend | Restore
 
 async def act(kube: Kube, action: Action) -> str:
     """Returns what was done. Raises Refused or ApiError."""
-    policy = await stored.read_policy(kube)
-    subject = await find_subject(kube, action.target, action.namespace, policy)
-    if subject.document is None:
-        raise subject.missing()
+    subject, policy = await find_existing(kube, action.target, action.namespace)
     try:
         if isinstance(action, Restore):
             await restore(kube, subject.kind, subject.path)
             return f"{wording.reference(subject.link)} is restored, with a fresh idle clock."
-        link, until = await extend(kube, subject.link, math.ceil(time.time() + _seconds(action.duration)), policy)
+        wanted = math.ceil(time.time() + _seconds(action.duration))
+        link, until = await keep(kube, subject.identity, wanted, policy, subject.kind)
     except (NotExtendable, NotRestorable) as error:
         raise Refused(str(error)) from None
     return f"{wording.reference(link)} keeps its GPUs until at least {local_time(until)}."

@@ -17,6 +17,7 @@ from reaper.model.reclaims import EVERYWHERE
 _HOLDS: dict[str, str] = {
     Reason.RECLAIM_BUDGET: "Wait for the hour's budget, or raise safety.maxReclaimsPerHour.",
     Reason.STATE_TOO_NEW: "Upgrade again, or delete the ConfigMap gpu-bailiff-state.",
+    Reason.POLICY_UNREADABLE: "Correct the policy, or upgrade to the release that it was written for.",
     Reason.DISRUPTION_BUDGET: "Loosen their budgets, or set idle.disruptionBudgets to ignore.",
     Reason.BACKED_OFF: "See with gpu-bailiff explain which controller undoes their reclaims.",
     Reason.HUB_UNAVAILABLE: "See why with gpu-bailiff explain, and check the Hub's URL and token in the policy.",

@@ -27,6 +27,7 @@ _REMEDIES: dict[str, str] = {
     Reason.UNATTRIBUTED: f"{_POD_LABELS} Until then they count as idle only when their whole node is.",
     Reason.SHARED_DEVICE: "None is needed: they count as idle once the GPU that they share is.",
     Reason.ACTIVITY_UNKNOWN: "See why with gpu-bailiff explain. Until it is mended they are kept, up to hardTimeout.",
+    Reason.FAULT: "See the reaper's log. Until it is mended they are never reclaimed.",
     Reason.NEVER_STARTED: "See why with kubectl describe; they hold GPUs and are never reclaimed.",
 }
 

@@ -6,16 +6,20 @@ from bailiff import names
 from bailiff.gpus.nodes import describe
 from bailiff.kube.objects import Node, Object, Pod
 from bailiff.policy.model import Policy
-from bailiff.times import format_instant
-from bailiffctl.status.rows import Row
+from bailiffctl.status.rows import Row, instant_or_none
+from reaper.client.pods import PodView, Stage
+from reaper.client.read import holder_on
+from reaper.client.view import instant_on
 from reaper.model.chains import Chain, workload_of
-from reaper.model.holders import NO_GPUS, Holder, demand_on
-from reaper.model.reasons import Reason
 from reaper.model.workloads import Member, annotations_of, group
 from reaper.store.summary import SUSPECTED_HANG
-from reaper.tell import conditions, wording
+from reaper.tell import wording
 
-_HANGS = "Its GPUs show full utilisation but hardly any work: it may hang. It counts as busy, and is not reclaimed."
+_WITHOUT_CONDITION = {
+    Stage.UNJUDGED: "No lasting idleness has been reported. It is not judged yet, or you may not read the verdict.",
+    Stage.UNKNOWN: "It is not known to be idle.",
+}
+_BRIEFLY = "No lasting idleness has been seen: it works, or has just started."
 
 
 class PodVerdict(Row):
@@ -35,32 +39,30 @@ def under_policy(
     pod: Pod, chain: Chain, policy: Policy, namespace: Object, nodes: Mapping[str, Node], now: float
 ) -> Member:
     """The pod's profile and timeout, worked out by the reaper's own code."""
-    name, namespaces = pod.spec.node_name, {("", pod.metadata.namespace): namespace}
-    described = {name: (nodes[name], describe(nodes[name], policy.requests))} if name in nodes else {}
-    gpus = described[name][1] if described else NO_GPUS
-    holder = Holder(pod, gpus, demand_on(gpus, pod, policy.requests))
-    return group([(holder, chain)], policy, namespaces, described, now)[0].members[0]
+    node = nodes.get(pod.spec.node_name)
+    described = {node.metadata.name: (node, describe(node, policy.requests))} if node else {}
+    held = [(holder_on(pod, described, policy), chain)]
+    return group(held, policy, {("", pod.metadata.namespace): namespace}, described, now)[0].members[0]
 
 
-def verdict_on(pod: Pod, chain: Chain, member: Member | None, seen: tuple[str, int | None]) -> PodVerdict:
-    """`member` is None if the caller cannot read the policy. `seen` is the reaper's last verdict and utilisation."""
-    verdict, utilization = seen
+def verdict_of(seen: PodView, member: Member | None) -> PodVerdict:
+    """`member` is None if the caller cannot read the policy."""
+    pod, chain, condition = seen.pod, seen.chain, seen.condition
     rule = wording.rule(member.timeout) if member else _stamped_rule(chain)
-    message = (
-        _HANGS if verdict == SUSPECTED_HANG else "No lasting idleness has been seen: it works, or has just started."
-    )
-    workload = wording.reference(workload_of(chain))
-    row = PodVerdict(pod.metadata.name, pod.spec.node_name, workload, verdict or "Active", f"{rule} {message}")
-    row.utilization, row.profile = utilization, member.profile if member else None
-    row.keep_until = max(
-        filter(None, (link.item.metadata.annotations.get(names.KEEP_UNTIL) for link in chain)), default=None
-    )
-    if not pod.spec.node_name:
-        row.verdict, row.message = "Waiting", f"{rule} It holds no GPUs until it is scheduled."
-    elif (found := conditions.read(pod)) and not (verdict == SUSPECTED_HANG and found[0].reason == Reason.BUSY):
-        posted, row.message = found
-        row.verdict = verdict if verdict and posted.reason == Reason.BUSY else posted.reason
-        row.idle_since, row.deadline = (format_instant(at) if at else None for at in (posted.since, posted.deadline))
+    if seen.stage is Stage.WAITING:
+        message = f"{rule} It holds no GPUs until it is scheduled."
+    elif condition and seen.reason != SUSPECTED_HANG:
+        message = seen.message  # which starts with the rule
+    else:
+        message = f"{rule} {seen.message or _WITHOUT_CONDITION.get(seen.stage, _BRIEFLY)}"
+    workload, verdict = wording.reference(workload_of(chain)), seen.reason or seen.stage.title()
+    row = PodVerdict(pod.metadata.name, pod.spec.node_name, workload, verdict, message)
+    row.utilization, row.profile = seen.utilization, member.profile if member else None
+    keeps = [link for link in chain if names.KEEP_UNTIL in link.item.metadata.annotations]
+    if latest := max(keeps, key=lambda link: instant_on(link, names.KEEP_UNTIL), default=None):
+        row.keep_until = latest.item.metadata.annotations[names.KEEP_UNTIL]
+    if condition:
+        row.idle_since, row.deadline = instant_or_none(condition.since), instant_or_none(condition.deadline)
     return row
 
 

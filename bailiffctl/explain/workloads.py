@@ -1,43 +1,40 @@
 """What `explain` says about one workload, or about every workload in a namespace."""
 
 import time
-from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from typing import TypeVar
-
-import msgspec
 
 from bailiff import names
-from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, Meta, Node, Object, OwnerReference, Pod
-from bailiff.kube.resources import EVENTS, NAMESPACES, NODES, PODS, UNFINISHED
+from bailiff.kube.resources import EVENTS, NAMESPACES, NODES
 from bailiff.policy.model import Policy
 from bailiff.times import format_instant
 from bailiffctl import stored
-from bailiffctl.explain.pods import PodVerdict, under_policy, verdict_on
+from bailiffctl.explain.pods import PodVerdict, under_policy, verdict_of
 from bailiffctl.report.read import read_findings
+from bailiffctl.status.fleet import read_released
 from bailiffctl.status.rows import Row
 from bailiffctl.subjects import Subject, find_subject
 from reaper.account.findings.finding import Finding
+from reaper.client.published import Published, decode_reaper, unless_forbidden
+from reaper.client.read import has_gpus, identity_of, list_gpu_pods, read_workloads, with_record
+from reaper.client.view import Pods, Stage, Top, View, view_from
 from reaper.model.chains import Chain, pod_link, workload_of
-from reaper.model.identity import short
+from reaper.model.identity import Identity, identity_in, short
 from reaper.model.kinds import END, Kinds, known_kinds
 from reaper.model.reclaims import State
 from reaper.model.record import record_on
 from reaper.observe.owners import LiveOwners
-from reaper.observe.releases import still_released
 from reaper.store.summary import SUSPECTED_HANG, Summary
 from reaper.tell import wording
 from reaper.tell.contacts import in_words, who_is_told_of_all
 
-T = TypeVar("T")
-
 _MAX_DEPTH = 6
+_RESTORING = "It has been restored, but has no pods yet."
 _ALWAYS_SEARCHED = (("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job"))  # for restore records
 
 
-class Reclaim(Row):
+class ReclaimExplanation(Row):
     at: str
     why: str
     restore: str | None
@@ -48,19 +45,10 @@ class Explanation(Row):
     kind: str
     name: str
     pods: list[PodVerdict] = []
-    reclaimed: Reclaim | None = None
+    reclaimed: ReclaimExplanation | None = None
     note: str | None = None
     told: str | None = None
     findings: list[str] = []
-
-
-async def _unless_forbidden(read: Awaitable[T], otherwise: T) -> T:
-    try:
-        return await read
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return otherwise
 
 
 @dataclass
@@ -82,85 +70,83 @@ class Explainer:
 
     @classmethod
     async def of(cls, kube: Kube, namespace: str, policy: Policy | None) -> "Explainer":
-        settings = policy or Policy()
-        pods = [
-            pod
-            async for page in kube.pages(PODS.path(namespace), Pod, UNFINISHED)
-            for pod in page.items or ()
-            if may_hold_gpus(pod.metadata.annotations, pod.spec, settings.requests.extra_resources)
-            or names.IDLE_TIMEOUT in pod.metadata.annotations
-        ]
-        kinds = known_kinds(settings.owners)
+        settings, now = policy or Policy(), time.time()
+        pods, kinds = await list_gpu_pods(kube, namespace, policy, {}), known_kinds(settings.owners)
         chains = await LiveOwners(kube, kinds, namespace).chains([pod_link(pod.metadata) for pod in pods])
-        nodes = await _unless_forbidden(kube.list(NODES.path(), Node), []) if settings.situational else []
+        nodes = await stored.readable(kube, NODES, Node) if settings.situational else []
+        about = await unless_forbidden(kube.find(NAMESPACES.path(name=namespace), Object), None)
+        events = kube.list(EVENTS.path(namespace), Json, {"fieldSelector": "source=gpu-bailiff"})
         return cls(
             kube,
             namespace,
             policy,
             kinds,
             list(zip(pods, chains, strict=True)),
-            await _unless_forbidden(kube.get(NAMESPACES.path(name=namespace), Object), Object()),
+            about or Object(),
             {node.metadata.name: node for node in nodes},
-            await _unless_forbidden(
-                kube.list(EVENTS.path(namespace), Json, {"fieldSelector": "source=gpu-bailiff"}), []
-            ),
-            *await stored.read_reaper(kube, time.time()),
+            await unless_forbidden(events, list[Json]()),
+            *decode_reaper(await stored.read_own(kube, names.STATE_CONFIGMAP), now),
             [finding for finding in await read_findings(kube) if finding.namespace == namespace],
         )
 
     async def everything(self) -> list[Explanation]:
         """Each workload that asks for GPUs, and then those that are released."""
-        held: dict[str, list[tuple[Pod, Chain]]] = {}
-        for pod, chain in self.pods:
-            held.setdefault(workload_of(chain).item.metadata.uid, []).append((pod, chain))
-        tops = ((workload_of(pods[0][1]).item, pods) for pods in held.values())
-        found = [self._with_pods(Explanation(self.namespace, top.kind, top.metadata.name), pods) for top, pods in tops]
-        reclaimed = (event["involvedObject"] for event in self.events if event["reason"] == "GPUReclaimed")
-        lately = {(about["apiVersion"].rpartition("/")[0], about["kind"]) for about in reclaimed} - {("", "Pod")}
-        for kind in filter(None, map(self.kinds.get, sorted(lately.union(_ALWAYS_SEARCHED)))):
-            for document in await _unless_forbidden(self.kube.list(kind.resource().path(self.namespace), Json), []):
-                meta = msgspec.convert(document, Object).metadata
-                if names.RECLAIMED in meta.annotations and meta.uid not in held:
-                    typed = {"apiVersion": kind.api_version, "kind": kind.kind} | document
-                    one = await self.explain(Subject(kind, self.namespace, meta.name, typed))
-                    found += [one] if one.reclaimed else []
-        return found
+        reclaimed = (event["involvedObject"] for event in self.events if event.get("reason") == "GPUReclaimed")
+        lately = {(about.get("apiVersion", "").rpartition("/")[0], about.get("kind")) for about in reclaimed}
+        kinds = (kind for key, kind in self.kinds.items() if key in lately or key in _ALWAYS_SEARCHED)
+        released = {r.link.item.metadata.uid: r.top for r in await read_released(self.kube, kinds, self.namespace)}
+        workloads, _ = await read_workloads(self.kube, self.namespace, self.pods, self.policy, time.time())
+        found = [self._explained(w.identity, released.pop(w.uid, None), pods) for w, pods in workloads]
+        down = (self._explained(identity_of(top.link), top, ()) for top in released.values())
+        return found + [one for one in down if one.reclaimed]
 
     async def explain(self, subject: Subject) -> Explanation:
-        found = Explanation(subject.namespace, subject.kind.kind, subject.name)
         if subject.document is None:
-            found.reclaimed = self._last_reclaim(found)
+            found = self._explained(self._last_known(subject), None, ())
             if not found.reclaimed:
                 raise subject.missing()
             return found
+        pods = [each for each in self.pods if has_gpus(each[0], self.policy) and await self._is_under(each[1], subject)]
+        top = await with_record(self.kube, Top((subject.link,), subject.document))
+        found = self._explained(subject.identity, top, pods)
         try:
-            if (record := record_on(subject.document)) and await still_released(self.kube, subject.document, record):
-                found.reclaimed = Reclaim(record.at, record.why, wording.restore_command(subject.link))
+            record_on(subject.document)
         except ValueError as error:
             found.note = str(error)
-        self._with_pods(found, [(pod, chain) for pod, chain in self.pods if await self._is_under(chain, subject)])
-        if not found.pods and not found.reclaimed:
-            found.reclaimed = self._last_reclaim(found) if END.is_set(subject.document) else None
-            found.note = found.note or "It holds no GPUs."
         return found
 
-    def _with_pods(self, found: Explanation, pods: list[tuple[Pod, Chain]]) -> Explanation:
+    def _last_known(self, subject: Subject) -> Identity:
+        """Of a workload that is gone, only the state may still have the UID."""
+        known = (identity_in(entry) for entry in reversed(self.state.reclaims if self.state else ()))
+        return next((each for each in known if each.place == subject.identity.place), subject.identity)
+
+    def _explained(self, identity: Identity, top: Top | None, pods: Pods) -> Explanation:
         policy, now = self.policy, time.time()
-        for pod, chain in pods:
-            member = under_policy(pod, chain, policy, self.about, self.nodes, now) if policy else None
-            seen = self.summary.pods.get(short(pod.metadata.uid)) if self.summary else None
-            hangs = not self.summary and self._events("GPUSuspectedHang", "Pod", pod.metadata.name)
-            found.pods.append(verdict_on(pod, chain, member, seen or (SUSPECTED_HANG if hangs else "", None)))
-        tops = {(top.kind, top.metadata.name) for top in (workload_of(chain).item for _, chain in pods)}
+        published = Published(self.state, self.summary or self._hangs(pods))
+        view = view_from(identity, top, None, pods, published, now, knows_policy=policy is not None)
+        found = Explanation(self.namespace, identity.kind, identity.name, reclaimed=self._reclaim_of(view, identity))
+        if not pods:
+            found.note = (
+                None if found.reclaimed else _RESTORING if view.stage is Stage.RESTORING else "It holds no GPUs."
+            )
+            return found
+        for seen in view.pods:
+            member = under_policy(seen.pod, seen.chain, policy, self.about, self.nodes, now) if policy else None
+            found.pods.append(verdict_of(seen, member))
+        tops = {(item.kind, item.metadata.name) for item in (workload_of(chain).item for _, chain in pods)}
         found.findings = [f"{f.finding}: {f.message}" for f in self.findings if (f.kind, f.name) in tops]
         if not self.summary:
-            found.findings = [event["message"] for top in sorted(tops) for event in self._events("GPUFinding", *top)]
-        if pods:
-            told = who_is_told_of_all((chain for _, chain in pods), self.about, (policy or Policy()).contacts)
-            # Without the policy no domain is known, so every contact is among the dropped.
-            named = f"{told.dropped[0]}, if the policy has a receiver for that address" if told.dropped else "nobody"
-            found.told = in_words(told, self.namespace, policy) if policy else f"In person: {named}."
+            found.findings = [e.get("message", "") for each in sorted(tops) for e in self._events("GPUFinding", *each)]
+        told = who_is_told_of_all((chain for _, chain in pods), self.about, (policy or Policy()).contacts)
+        # Without the policy no domain is known, so every contact is among the dropped.
+        named = f"{told.dropped[0]}, if the policy has a receiver for that address" if told.dropped else "nobody"
+        found.told = in_words(told, self.namespace, policy) if policy else f"In person: {named}."
         return found
+
+    def _hangs(self, pods: Pods) -> Summary:
+        """What the Events say, for a caller who cannot read the summary. Any condition counts as newer."""
+        hung = (pod.metadata for pod, _ in pods if self._events("GPUSuspectedHang", "Pod", pod.metadata.name))
+        return Summary(0, 0, 0, {short(meta.uid): (SUSPECTED_HANG, None) for meta in hung})
 
     async def _is_under(self, chain: Chain, subject: Subject) -> bool:
         """Whether `subject` owns the pod, even through owner kinds that the reaper does not follow."""
@@ -188,20 +174,19 @@ class Explainer:
         return self._owners[reference.uid]
 
     def _events(self, reason: str, kind: str, name: str) -> list[Json]:
-        about = ((event, event["involvedObject"]) for event in self.events if event["reason"] == reason)
+        about = ((event, event["involvedObject"]) for event in self.events if event.get("reason") == reason)
         return [event for event, it in about if (it.get("kind"), it.get("name")) == (kind, name)]
 
-    def _last_reclaim(self, of: Explanation) -> Reclaim | None:
-        """The last reclaim of a workload that is gone or has ended.
-
-        Events are tried first. They last an hour by default; the state lasts a week, but few may read it.
-        """
-        if events := self._events("GPUReclaimed", of.kind, of.name):
-            event = max(events, key=lambda event: event["firstTimestamp"])
-            return Reclaim(event["firstTimestamp"], event["message"], None)
-        for entry in reversed(self.state.reclaims if self.state else ()):
-            same = (entry.namespace, entry.kind, entry.name) == (of.namespace, of.kind, of.name)
-            if same and entry.verb != "release" and entry.outcome != "failed":
-                undo = f"To get it back, {wording.START_ON_HUB}." if entry.server else "That cannot be undone."
-                return Reclaim(format_instant(entry.at), f"Its GPUs were idle past their timeout. {undo}", None)
+    def _reclaim_of(self, view: View, of: Identity) -> ReclaimExplanation | None:
+        """Of one that is gone or has ended, an Event says most, but lasts an hour. Few may read the state."""
+        last = view.reclaim if view.stage in (Stage.RECLAIMING, Stage.RECLAIMED) else None
+        if last and last.restorable and last.method.verb == "release" and view.top:
+            return ReclaimExplanation(format_instant(last.at), last.why, wording.restore_command(view.top.link))
+        ended = not view.pods and (view.top is None or END.is_set(view.top.document))
+        if ended and (events := self._events("GPUReclaimed", of.kind, of.name)):
+            event = max(events, key=lambda event: event.get("firstTimestamp") or "")
+            return ReclaimExplanation(event.get("firstTimestamp") or "", event.get("message", ""), None)
+        if last and last.method.verb != "release":
+            undo = f"To get it back, {wording.START_ON_HUB}." if last.method.reversible else "That cannot be undone."
+            return ReclaimExplanation(format_instant(last.at), f"{last.why} {undo}", None)
         return None

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from bailiff import names
 from bailiff.times import format_instant
-from bailiffctl.status.access import Topic
-from bailiffctl.status.fleet import Fleet
-from bailiffctl.status.rows import Alert, PodRow
+from bailiffctl.status.fleet import Fleet, Topic
+from bailiffctl.status.rows import Alert, PodRow, instant_or_none
 from reaper.model.reasons import Reason
 from reaper.model.reclaims import EVERYWHERE
 
@@ -30,7 +29,7 @@ def list_alerts(fleet: Fleet, pods: list[PodRow]) -> Iterator[Alert]:
     """If the policy or the state cannot be read, a pause or a hold is inferred from the pods' verdicts."""
     verdicts = {pod.verdict for pod in pods}
     if fleet.last_sweep.silent:
-        since = format_instant(fleet.last_sweep.seen_at) if fleet.last_sweep.seen_at else None
+        since = instant_or_none(fleet.last_sweep.seen_at)
         remedy = f"Verdicts may be old. See: kubectl logs -n {names.NAMESPACE} deployment/{names.REAPER}"
         yield Alert("ReaperSilent", "The reaper has not been seen", since, remedy)
     if fleet.policy.safety.paused or ("policy" in fleet.unknown and Reason.PAUSED in verdicts):

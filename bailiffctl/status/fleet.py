@@ -1,33 +1,42 @@
 """Reads who holds which GPUs, for `status`, `doctor` and the dashboard."""
 
+import asyncio
 import time
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from typing import Literal, NamedTuple, TypeVar
 
 from bailiff import names
 from bailiff.gpus.claims import Claims, slim_claim
 from bailiff.gpus.demand import may_hold_gpus
 from bailiff.kube import resources
-from bailiff.kube.client import Kube
-from bailiff.kube.objects import Condition, Data, Node, Object, Pod, PodStatus, Unstructured
+from bailiff.kube.client import ApiError, Kube
+from bailiff.kube.objects import Data, Json, Node, Object, Pod, PodStatus, Unstructured, dig
 from bailiff.kube.resources import Resource
 from bailiff.kube.sizes import trimmed
 from bailiff.policy.environment import policy_from
 from bailiff.policy.model import Policy
+from bailiff.times import parse_instant
 from bailiffctl import stored
 from bailiffctl.report.read import read_findings
-from bailiffctl.status.access import Access, Topic
 from bailiffctl.status.legacy import POD_DEVICES
-from bailiffctl.status.released import Released, read_released
 from reaper.account.findings.finding import FINDINGS, Finding
-from reaper.client.published import LastSweep, last_sweep_of
-from reaper.model.chains import Chain, pod_link
-from reaper.model.kinds import known_kinds
+from reaper.client.pods import DatedPod
+from reaper.client.published import LastSweep, read_published
+from reaper.client.read import link_to, with_record
+from reaper.client.view import Top
+from reaper.model.chains import NOTHING, Chain, Link, pod_link
+from reaper.model.groups import joins_groups
+from reaper.model.kinds import Kind, known_kinds
 from reaper.model.reclaims import State
+from reaper.model.record import ReclaimRecord
 from reaper.observe.owners import LiveOwners
-from reaper.store.summary import Summary, decode_summary
+from reaper.store.summary import Summary
 from webhook.facts import asks_for_gpus
 from webhook.objects import Workload
+
+T = TypeVar("T")
+Topic = Literal["nodes", "policy", "namespaces", "state", "sweeps", "jobs", "claims", "findings"]
 
 JOBS = Resource("batch/v1", "jobs")
 _SLICES = Resource("resource.k8s.io/v1", "resourceslices")
@@ -40,18 +49,36 @@ class Job(Workload, frozen=True):
         return any(c.type in states and c.status == "True" for c in self.status.conditions)
 
 
-class DatedCondition(Condition, frozen=True):
-    last_transition_time: datetime | None = None
+class Access:
+    """Notes each read that the caller is refused, so that it shows as unknown, not as a default."""
+
+    def __init__(self) -> None:
+        self.unknown: dict[Topic, str] = {}  # each with its cause
+
+    async def attempt(self, topic: Topic, right: str, read: Awaitable[T]) -> T | None:
+        try:
+            return await read
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self.lacks(topic, right)
+            return None
+
+    def lacks(self, topic: Topic, right: str) -> None:
+        self.unknown.setdefault(topic, f"that takes the right to {right}")
 
 
-class _DatedStatus(PodStatus, frozen=True):
-    conditions: tuple[DatedCondition, ...] = ()
+class Released(NamedTuple):
+    """A workload with a record that is in force. It may have no pods, so that is how it is found."""
 
+    link: Link
+    record: ReclaimRecord
+    at: float
+    document: Json = NOTHING
 
-class DatedPod(Pod, frozen=True):
-    """The services, which keep every holder in memory, do without the time of a condition."""
-
-    status: _DatedStatus = _DatedStatus()
+    @property
+    def top(self) -> Top:
+        return Top((self.link,), self.document, self.record, released=True)
 
 
 @dataclass
@@ -59,7 +86,7 @@ class Fleet:
     now: float
     policy: Policy  # the defaults, where it is unknown
     nodes: list[Node]
-    pods: list[tuple[Pod, Chain]]  # unfinished ones that may hold GPUs
+    pods: list[tuple[Pod, Chain]]  # unfinished ones that may hold GPUs, or join groups of those
     jobs: list[Job]  # those with GPUs
     claims: Claims
     slices: list[Unstructured]
@@ -87,17 +114,20 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         if may_hold_gpus(pod.metadata.annotations, pod.spec, extra)
         or POD_DEVICES in pod.metadata.annotations
         or pod.status.condition(names.IDLE_CONDITION)
+        or joins_groups(pod.metadata, policy.group_by)
     ]
     chains = await LiveOwners(kube, kinds, namespace).chains([pod_link(pod.metadata) for pod in pods])
     gpu_jobs = kube.list(JOBS.path(namespace), Job, keep=lambda j: j if asks_for_gpus(j.spec.template, extra) else None)
     jobs = await access.attempt("jobs", "list jobs", gpu_jobs) or []
-    reaper = await _own(kube, access, "state", names.STATE_CONFIGMAP)
-    state, summary = stored.decode_reaper(reaper, now)
+    published = await read_published(kube, policy.telemetry.interval, now)
+    if published.state_forbidden:
+        access.lacks("state", f"get the ConfigMap {names.NAMESPACE}/{names.STATE_CONFIGMAP}")
+    if published.lease_forbidden:
+        access.lacks("sweeps", f"get the Lease {names.NAMESPACE}/{names.REAPER}")
     # Listing every kind in every namespace is slow, so there the state says which kinds have been reclaimed.
-    reclaimed = {reclaim.kind for reclaim in state.reclaims} if state else set()
+    reclaimed = {reclaim.kind for reclaim in published.state.reclaims} if published.state else set()
     every_kind = namespace or "state" in access.unknown
     released = await read_released(kube, (k for k in kinds.values() if every_kind or k.kind in reclaimed), namespace)
-    last_sweep = await _last_sweep(kube, access, reaper, policy, now)
     if not (findings := await read_findings(kube)):  # there may be none, or no right to read them
         await _own(kube, access, "findings", names.LEDGER_CONFIGMAPS + FINDINGS)
     claims = await _claims(kube, access, namespace)
@@ -111,15 +141,41 @@ async def read_fleet(kube: Kube, namespace: str = "") -> Fleet:
         jobs,
         claims,
         await stored.readable(kube, _SLICES, Unstructured),
-        state,
-        summary,
+        published.state,
+        published.summary,
         namespace,
         await _namespaces(kube, access, namespace) if any(p.match.namespace_labels for p in policy.profiles) else {},
         released,
         access.unknown,
-        last_sweep,
+        published.last_sweep,
         findings,
     )
+
+
+async def read_released(kube: Kube, kinds: Iterable[Kind], namespace: str) -> list[Released]:
+    found = await asyncio.gather(*(_released_of(kube, kind, namespace) for kind in kinds if kind.switch))
+    return [each for of_kind in found for each in of_kind]
+
+
+async def _released_of(kube: Kube, kind: Kind, namespace: str) -> list[Released]:
+    def with_annotation(document: Json) -> Json | None:
+        typed = {"apiVersion": kind.api_version, "kind": kind.kind}  # lists of built-in kinds leave these out
+        return typed | document if dig(document, "metadata", "annotations", names.RECLAIMED) else None
+
+    try:
+        documents = await kube.list(kind.resource().path(namespace), Json, keep=with_annotation)
+    except ApiError as error:
+        if not error.status:  # any HTTP error means the kind is absent, forbidden, or its operator is down
+            raise
+        return []
+    found = []
+    for document in documents:
+        link = link_to(kind, document)
+        if not (kind.kind == "ReplicaSet" and link.item.metadata.controller):  # it copies its Deployment's annotations
+            top = await with_record(kube, Top((link,), document))
+            if top.record and top.released:
+                found.append(Released(link, top.record, parse_instant(top.record.at), document))
+    return found
 
 
 async def _own(kube: Kube, access: Access, topic: Topic, name: str) -> Data | None:
@@ -134,14 +190,6 @@ async def _policy(kube: Kube, access: Access) -> Policy:
     except ValueError as error:
         access.unknown["policy"] = f"the stored one is invalid, so the reaper may be on an earlier one ({error})"
         return Policy()
-
-
-async def _last_sweep(kube: Kube, access: Access, state: Data | None, policy: Policy, now: float) -> LastSweep:
-    read = kube.find(resources.LEASES.path(names.NAMESPACE, names.REAPER), Unstructured)
-    lease = await access.attempt("sweeps", f"get the Lease {names.NAMESPACE}/{names.REAPER}", read)
-    last_sweep = last_sweep_of(lease, decode_summary(state.data) if state else None, policy.telemetry.interval, now)
-    hidden = "state" in access.unknown and (lease or "sweeps" in access.unknown)  # where a sign of it may be
-    return LastSweep() if hidden and not last_sweep.seen_at else last_sweep
 
 
 async def _namespaces(kube: Kube, access: Access, only: str) -> dict[tuple[str, str], Object]:

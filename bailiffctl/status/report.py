@@ -3,19 +3,28 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import asdict
+
 from bailiff.gpus.claims import DRIVERS
 from bailiff.gpus.nodes import GpuNode, describe
 from bailiff.kube.objects import Node, dig
 from bailiff.times import format_instant
 from bailiffctl.status import legacy
 from bailiffctl.status.alerts import describe_unknown, list_alerts
-from bailiffctl.status.caller import same_person
-from bailiffctl.status.findings import list_findings
 from bailiffctl.status.fleet import Fleet
-from bailiffctl.status.pods import list_pods, owner_named
-from bailiffctl.status.reclaims import list_reclaims
-from bailiffctl.status.rows import Cards, NodeRow, OwnerRow, PodRow, Report
-from bailiffctl.status.workloads import list_workloads
+from bailiffctl.status.rows import (
+    Cards,
+    FindingRow,
+    NodeRow,
+    OwnerRow,
+    PodRow,
+    ReclaimRow,
+    Report,
+    WorkloadRow,
+    instant_or_none,
+)
+from bailiffctl.status.workloads import Listed, list_pods, list_workloads, owner_named
+from reaper.model.chains import workload_of
 from reaper.model.holders import NO_GPUS
 
 
@@ -37,7 +46,7 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
     return Report(
         at=format_instant(fleet.now),
         mode=_mode(fleet),
-        reaper_seen_at=format_instant(seen_at) if seen_at else None,
+        reaper_seen_at=instant_or_none(seen_at),
         mass_idle_hold_since=format_instant(fleet.state.hold.since) if fleet.state and fleet.state.hold else None,
         gpus=_total(nodes) if whole else None,
         by_type={kind: _total(n for n in nodes if n.type == kind) for kind in sorted({n.type for n in nodes})},
@@ -57,6 +66,41 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
         alerts=list(list_alerts(fleet, pods)),
         findings=[row for row in list_findings(fleet, listed) if wanted(row.owner)],
     )
+
+
+def same_person(owner: str, user: str) -> bool:
+    """The API server prefixes an OIDC user with `oidc:` or `ISSUER#`. JupyterHub has no prefix, and often no domain."""
+    if user.startswith("system:"):
+        return owner == user
+    plain = user.rpartition("#")[2].rpartition(":")[2].lower()
+    return owner == user or owner.lower() in (plain, plain.partition("@")[0])
+
+
+def list_findings(fleet: Fleet, pods: list[Listed]) -> Iterator[FindingRow]:
+    tops = ((workload_of(pod.chain).item, pod.row) for pod in pods if fleet.findings)
+    holders = {(row.namespace, top.kind, top.metadata.name): (row.workload, row.owner) for top, row in tops}
+    for found in fleet.findings:
+        if fleet.namespace in ("", found.namespace):
+            unheld = f"{found.kind.lower()}/{found.name}", "unknown"
+            workload, owner = holders.get((found.namespace, found.kind, found.name), unheld)
+            yield FindingRow(**asdict(found), workload=workload, owner=owner)
+
+
+def list_reclaims(fleet: Fleet, workloads: list[WorkloadRow]) -> Iterator[ReclaimRow]:
+    """The latest first."""
+    by_uid = {row.uid: row for row in workloads}
+    for reclaim in reversed(fleet.state.reclaims if fleet.state else ()):
+        if fleet.namespace in ("", reclaim.namespace):
+            workload = by_uid.get(reclaim.uid)
+            yield ReclaimRow(
+                format_instant(reclaim.at),
+                reclaim.namespace,
+                workload.workload if workload else f"{reclaim.kind.lower()}/{reclaim.name}",
+                reclaim.verb,
+                reclaim.gpus,
+                reclaim.outcome,
+                workload.owner if workload else reclaim.owner or "unknown",
+            )
 
 
 def _mode(fleet: Fleet) -> str:

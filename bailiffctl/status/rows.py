@@ -2,6 +2,15 @@
 
 from msgspec import Struct
 
+from bailiff.times import format_instant
+from reaper.account.findings.finding import Finding
+
+LOW_UTILIZATION = 25
+
+
+def instant_or_none(instant: float | None) -> str | None:
+    return format_instant(instant) if instant else None
+
 
 class Row(Struct, rename="camel"):
     pass
@@ -80,14 +89,7 @@ class ReclaimRow(Row):
     owner: str = "unknown"
 
 
-class FindingRow(Row):
-    namespace: str
-    kind: str
-    name: str
-    finding: str
-    message: str
-    since: str
-    gpus: float
+class FindingRow(Finding, frozen=True):
     workload: str
     owner: str
 

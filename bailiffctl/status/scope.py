@@ -7,10 +7,13 @@ import aiohttp
 import typer
 
 from bailiff.kube.client import ApiError, Kube
-from bailiffctl.status.caller import who_am_i
+from bailiff.kube.objects import dig
+from bailiff.kube.resources import Resource
 from bailiffctl.status.fleet import read_fleet
 from bailiffctl.status.report import build_report
 from bailiffctl.status.rows import Report
+
+_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 
 OneNamespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this one, which takes no other rights.")
@@ -29,6 +32,11 @@ async def read_report(kube: Kube, namespace: str = "", *, mine: bool = False) ->
             raise ApiError(403, f"{error}. For one namespace, add: -n {kube.namespace}") from None
         fleet = await read_fleet(kube, kube.namespace)
     return build_report(fleet, await who_am_i(kube) if mine else None)
+
+
+async def who_am_i(kube: Kube) -> str:
+    review = await kube.create(_REVIEWS.path(), {"apiVersion": _REVIEWS.api_version, "kind": "SelfSubjectReview"})
+    return str(dig(review, "status", "userInfo", "username") or "")
 
 
 def _plainly(error: aiohttp.ClientConnectorError) -> str:

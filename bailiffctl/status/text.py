@@ -7,8 +7,7 @@ import typer
 from bailiff.text import counted, printable
 from bailiff.times import format_duration, parse_instant
 from bailiffctl.output import heading, local_time, say, table
-from bailiffctl.status.pods import LOW_UTILIZATION
-from bailiffctl.status.rows import Cards, PodRow, Report, WorkloadRow
+from bailiffctl.status.rows import LOW_UTILIZATION, Cards, PodRow, Report, WorkloadRow
 
 _ENFORCED = {True: "yes", False: "no", None: "?"}
 _MODES = {"mixed": "some profiles enforce"}

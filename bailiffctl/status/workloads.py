@@ -1,106 +1,145 @@
-"""A row for each workload, grouped as the reaper groups them, with figures that cover all its pods."""
+"""A row for each pod that holds GPUs or waits for them, and one for each workload, from its view."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import msgspec
 
+from bailiff import names
+from bailiff.gpus.demand import Card, may_hold_gpus, pod_demand
 from bailiff.gpus.nodes import GpuNode
 from bailiff.kube.objects import Meta, dig
-from bailiff.times import format_instant
+from bailiff.times import HOUR, format_instant
+from bailiffctl.status import legacy
 from bailiffctl.status.fleet import Fleet
-from bailiffctl.status.pods import Listed, owner_named
-from bailiffctl.status.released import Released
-from bailiffctl.status.rows import PodRow, WorkloadRow
-from reaper.model.chains import workload_of
-from reaper.model.methods import Method
+from bailiffctl.status.rows import LOW_UTILIZATION, PodRow, WorkloadRow, instant_or_none
+from reaper.client.pods import PodView, pod_view
+from reaper.client.published import Published
+from reaper.client.read import holder_on, identity_of
+from reaper.client.view import LastReclaim, Stage, View, view_from, workloads_among
+from reaper.model.chains import Chain, Link, owner_of, pod_link, workload_of
+from reaper.model.groups import joins_groups
+from reaper.model.holders import NO_GPUS, Holder, holder_of
+from reaper.model.methods import RESERVATION_NAMESPACES, Method
 from reaper.model.reasons import Reason
-from reaper.model.workloads import Workload, group
-from reaper.store.summary import SUSPECTED_HANG
+from reaper.model.workloads import Workload
 from reaper.tell import wording
 
-# A workload is only as idle as its least idle pod.
-_LEAST_IDLE_FIRST = ("busy", "starting", "unknown", "unjudged", "warned", "idle", "waiting")
 _NEVER_RECLAIMED = (Reason.EXEMPT, Reason.UNSUPPORTED_OWNER, Reason.UNSAFE_RELEASE)
+
+
+class Listed(NamedTuple):
+    row: PodRow
+    chain: Chain
+    holder: Holder | None
+
+
+def owner_named(template: Meta, workload: Meta) -> str:
+    """The owner of a workload that may have no pods, from its own metadata and its pod template's."""
+    return owner_of((pod_link(template), pod_link(workload)))
+
+
+def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
+    requests, counted = fleet.policy.requests, set[str]()
+    for pod, chain in fleet.pods:
+        meta, holder = pod.metadata, None
+        if meta.namespace in RESERVATION_NAMESPACES:  # the fractions on their cards are counted instead
+            continue
+        if not may_hold_gpus(meta.annotations, pod.spec, requests.extra_resources):
+            cards = 0.0
+        elif pod.spec.node_name:
+            holder = holder_of(pod, nodes.get(pod.spec.node_name, NO_GPUS), requests, fleet.claims.claims)
+            cards = holder.demand.cards - len(holder.claimed & counted) if holder else 0  # a shared claim counts once
+            counted |= holder.claimed if holder else set()
+        else:
+            claimed = fleet.claims.ask(meta.namespace, pod.spec.resource_claims)
+            cards = pod_demand(meta.annotations, pod.spec, requests, Card(requests.card_memory), claimed).cards
+        cards = round(max(cards, legacy.pod_cards(pod)), 6)
+        # The reaper may count this pod as a holder because of a policy or a claim that the caller cannot read.
+        judged = fleet.unknown.keys() & {"policy", "claims"} and pod.status.condition(names.IDLE_CONDITION)
+        if holder or cards or judged:
+            yield Listed(_pod_row(pod_view(pod, chain, fleet.summary), cards, fleet.now), chain, holder)
+
+
+def _pod_row(seen: PodView, cards: float, now: float) -> PodRow:
+    meta, workload = seen.pod.metadata, wording.reference(workload_of(seen.chain))
+    row = PodRow(meta.namespace, meta.name, seen.pod.spec.node_name, workload, owner_of(seen.chain), cards)
+    row.state, row.verdict, row.message = seen.stage.value, seen.reason or None, seen.message or None
+    row.utilization, row.as_of = seen.utilization, instant_or_none(seen.read_at)
+    row.low_utilization = seen.utilization is not None and seen.utilization <= LOW_UTILIZATION
+    if (condition := seen.condition) and condition.since:
+        row.idle_since, row.deadline = format_instant(condition.since), instant_or_none(condition.deadline)
+        row.idle_gpu_hours = round(cards * max(0, now - condition.since) / HOUR, 3)
+    return row
 
 
 def list_workloads(fleet: Fleet, described: Mapping[str, GpuNode], pods: list[Listed]) -> Iterator[WorkloadRow]:
     """Also marks each pod's row with its workload, and whether that is enforced."""
-    held = [(pod.holder, pod.chain) for pod in pods if pod.holder]
     nodes = {node.metadata.name: (node, described[node.metadata.name]) for node in fleet.nodes}
-    by_top = {
-        workload_of(member.chain).item.metadata.uid: workload
-        for workload in group(held, fleet.policy, fleet.namespaces, nodes, fleet.now)
-        for member in workload.members
-    }
-    members: dict[tuple[str, str], list[PodRow]] = defaultdict(list)
-    for pod in pods:
-        uid = workload_of(pod.chain).item.metadata.uid
-        members[pod.row.namespace, by_top[uid].meta.uid if uid in by_top else uid].append(pod.row)
-    released = {each.link.item.metadata.uid: each for each in fleet.released}
-    for (_, uid), rows in members.items():
-        row = _row(uid, rows, by_top.get(uid), fleet)
-        if uid in released:  # and its pods have not gone yet
-            row.restore_command, row.keep_command = wording.restore_command(released.pop(uid).link), None
-        yield row
-    yield from map(_released_row, released.values())
+    whole = {_place(pod.metadata): pod for pod, _ in fleet.pods}
+    listed = {(pod.row.namespace, pod.row.name): pod for pod in pods}
+    held = [(pod.holder or holder_on(whole[place], nodes, fleet.policy), pod.chain) for place, pod in listed.items()]
+    others = (chain for pod, chain in fleet.pods if joins_groups(pod.metadata, fleet.policy.group_by))
+    published = Published(fleet.state, fleet.summary, fleet.last_sweep)
+    released = {each.link.item.metadata.uid: each.top for each in fleet.released}
+    known = _knows_profiles(fleet)
+    for workload, own in workloads_among(held, others, fleet.policy, fleet.namespaces, nodes, fleet.now):
+        top = released.pop(workload.uid, None)
+        view = view_from(workload.identity, top, workload, own, published, fleet.now, knows_policy=known)
+        yield _workload_row(view, workload, [listed[_place(pod.metadata)] for pod, _ in own], fleet)
+    for top in released.values():
+        view = view_from(identity_of(top.link), top, None, (), published, fleet.now, knows_policy=known)
+        if view.stage is Stage.RECLAIMED and view.reclaim:
+            yield _reclaimed_row(top.link, view.reclaim)
 
 
-def _row(uid: str, pods: list[PodRow], workload: Workload | None, fleet: Fleet) -> WorkloadRow:
-    holders = [pod for pod in pods if pod.node]
-    lead = min(pods, key=lambda pod: (_LEAST_IDLE_FIRST.index(pod.state), pod.verdict != SUSPECTED_HANG))
-    enforced = _enforced(holders, workload, fleet)
-    for pod in pods:
-        pod.enforced, pod.workload_uid = enforced if pod.node else None, uid
-    return WorkloadRow(
-        uid,
-        lead.namespace,
-        wording.reference(workload.top) if workload else lead.workload,
-        lead.owner,
-        round(sum(pod.gpus for pod in holders or pods), 6),
-        lead.state,
-        [pod.name for pod in pods],
-        lead.verdict,
-        lead.message,
-        lead.idle_since and max(pod.idle_since or "" for pod in pods),
-        lead.deadline and max(pod.deadline or "" for pod in pods),
-        enforced,
-        _keep_command(lead, workload, fleet),
-    )
+def _place(pod: Meta) -> tuple[str, str]:
+    return pod.namespace, pod.name
 
 
-def _enforced(pods: list[PodRow], workload: Workload | None, fleet: Fleet) -> bool | None:
+def _knows_profiles(fleet: Fleet) -> bool:
+    by_node = fleet.policy.exempt.gpu_types or any(profile.match.situational for profile in fleet.policy.profiles)
+    return not (fleet.unknown.keys() & {"policy", "namespaces"} or (by_node and "nodes" in fleet.unknown))
+
+
+def _workload_row(view: View, workload: Workload, pods: list[Listed], fleet: Fleet) -> WorkloadRow:
+    assert view.least_idle
+    rows, meta = [pod.row for pod in pods], workload.meta
+    lead = next(row for row in rows if row.name == view.least_idle.pod.metadata.name)
+    enforced = _enforced(view, workload, counted=any(pod.holder for pod in pods))
+    for row in rows:
+        row.enforced, row.workload_uid = enforced if row.node else None, meta.uid
+    gpus = round(sum(row.gpus for row in [row for row in rows if row.node] or rows), 6)
+    found = WorkloadRow(meta.uid, lead.namespace, wording.reference(workload.top), lead.owner, gpus, lead.state)
+    found.pods, found.verdict, found.message = [row.name for row in rows], lead.verdict, lead.message
+    found.idle_since, found.deadline = instant_or_none(view.idle_since), instant_or_none(view.deadline)
+    found.enforced = enforced
+    if view.top and view.reclaim and view.reclaim.restorable:  # and its pods have not gone yet
+        found.restore_command = wording.restore_command(view.top.link)
+    elif view.deadline and workload.top.kind and "policy" not in fleet.unknown:
+        found.keep_command = wording.extend_command(workload)
+    elif view.deadline:
+        target = found.workload if workload.top.kind else f"pod/{lead.name}"
+        found.keep_command = f"kubectl bailiff extend -n {lead.namespace} {target} 1h"
+    return found
+
+
+def _enforced(view: View, workload: Workload, *, counted: bool) -> bool | None:
     """Whether a reclaim would really be made; None if the caller cannot tell.
 
     A warning's own terms count first: the reaper may be on an earlier policy than the one that is stored.
     """
-    if any(pod.verdict in _NEVER_RECLAIMED for pod in pods):
+    if any(pod.reason in _NEVER_RECLAIMED for pod in view.pods):
         return False
-    if warned := [pod.enforced for pod in pods if pod.enforced is not None]:
-        return any(warned)
-    if workload is None or fleet.unknown.keys() & {"policy", "namespaces"}:
-        return None
-    if "nodes" in fleet.unknown and (
-        fleet.policy.exempt.gpu_types or any(p.match.situational for p in fleet.policy.profiles)
-    ):
-        return None
+    if warned := [pod.condition.terms for pod in view.pods if pod.condition and pod.condition.terms]:
+        return not all(terms.observed for terms in warned)
     # An owner that the caller cannot read may be one that the reaper can, and that a profile names.
-    if any(member.chain[-1].kind is None for member in workload.members):
+    if not (counted and view.knows_policy) or any(member.chain[-1].kind is None for member in workload.members):
         return None
     return workload.enforced and isinstance(workload.method, Method)
 
 
-def _keep_command(lead: PodRow, workload: Workload | None, fleet: Fleet) -> str | None:
-    if not lead.deadline:
-        return None
-    if workload and workload.top.kind and "policy" not in fleet.unknown:
-        return wording.extend_command(workload)
-    target = lead.workload if workload and workload.top.kind else f"pod/{lead.name}"
-    return f"kubectl bailiff extend -n {lead.namespace} {target} 1h"
-
-
-def _released_row(released: Released) -> WorkloadRow:
-    link, record = released.link, released.record
+def _reclaimed_row(link: Link, reclaim: LastReclaim) -> WorkloadRow:
     try:
         template = msgspec.convert(dig(link.item.spec, "template", "metadata") or {}, Meta)
     except msgspec.ValidationError:  # a custom resource's template can be anything
@@ -113,7 +152,7 @@ def _released_row(released: Released) -> WorkloadRow:
         0,
         "reclaimed",
         verdict=Reason.RECLAIMED,
-        message=record.why,
+        message=reclaim.why,
         restore_command=wording.restore_command(link),
-        reclaimed_at=format_instant(released.at),
+        reclaimed_at=format_instant(reclaim.at),
     )

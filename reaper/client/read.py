@@ -1,7 +1,6 @@
 """Reads the view of one workload, with the caller's own rights."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -25,6 +24,7 @@ from reaper.model.groups import Group, joins_groups, uid_of, workloads_of
 from reaper.model.holders import NO_GPUS, Holder, demand_on, slim_pod
 from reaper.model.identity import Identity, short
 from reaper.model.kinds import POD, Kind, known_kinds
+from reaper.model.record import is_released
 from reaper.model.workloads import Workload
 from reaper.observe.owners import LiveOwners
 from reaper.observe.releases import in_the_way, still_released
@@ -58,7 +58,7 @@ async def view_of(
         path = kind.resource(identity.api_version).path(identity.namespace, identity.name)
     document, top = await kube.find(path, Json) if path else None, None
     if document and document["metadata"]["uid"] == identity.uid:
-        (chain,) = await owners.chains([Link(kind, msgspec.convert(document, Unstructured))])
+        (chain,) = await owners.chains([link_to(kind, document)])
         top = await _top_of(kube, chain, document)
     published = await read_published(kube, settings.telemetry.interval, now)
     warned = published.state.warned_groups if published.state else {}
@@ -76,6 +76,12 @@ async def view_of(
     if view.stage is Stage.RESTORING and top and view.reclaim:
         return view._replace(in_the_way=await in_the_way(kube, top.document, view.reclaim.at))
     return view
+
+
+def link_to(kind: Kind | None, document: Json) -> Link:
+    """A custom resource's spec and status can be anything."""
+    usable = {key: value for key, value in document.items() if key not in ("spec", "status") or isinstance(value, dict)}
+    return Link(kind, msgspec.convert(usable, Unstructured))
 
 
 def identity_of(link: Link) -> Identity:
@@ -100,7 +106,7 @@ async def _top_of(kube: Kube, chain: Chain, document: Json) -> Top | None:
         document = await kube.find(path_of(link), Json) or {}
         if dig(document, "metadata", "uid") != link.item.metadata.uid:
             return None
-        whole = Link(link.kind, msgspec.convert(document, Unstructured))
+        whole = link_to(link.kind, document)
         chain = tuple(whole if each is link else each for each in chain)
     return await with_record(kube, Top(chain, document))
 
@@ -108,11 +114,17 @@ async def _top_of(kube: Kube, chain: Chain, document: Json) -> Top | None:
 async def with_record(kube: Kube, top: Top) -> Top:
     """A record that cannot be used proves nothing."""
     assert top.link.kind
-    with suppress(NotRestorable, ValueError):
+    try:
         record = trusted_record(top.link.kind, top.document)
         parse_instant(record.at)
+    except (NotRestorable, ValueError):
+        return top
+    try:
         return top._replace(record=record, released=await still_released(kube, top.document, record))
-    return top
+    except ApiError as error:
+        if error.status not in (400, 403):  # its Kueue Workload cannot be read, so its own field must tell
+            raise
+        return top._replace(record=record, released=is_released(top.document, replace(record, kueue=None), ()))
 
 
 def has_gpus(pod: Pod, policy: Policy | None) -> bool:

@@ -12,9 +12,9 @@ from bailiff.times import format_instant
 from bailiffctl.output import local_time, table
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
-from bailiffctl.status.caller import same_person
-from bailiffctl.status.fleet import DatedPod, Fleet
-from bailiffctl.status.report import build_report
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.report import build_report, same_person
+from reaper.client.pods import DatedPod
 from reaper.client.published import last_sweep_of
 from reaper.model.chains import pod_link
 from reaper.model.reclaims import Hold, State
