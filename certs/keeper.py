@@ -91,7 +91,8 @@ class CertificateKeeper:
                 log.log(10 if error.status == 409 else 30, "certificate step not taken", cause=str(error))
                 wait = min(wait, 1)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), wait)
+                async with asyncio.timeout(wait):
+                    await self._changed.wait()
 
     async def _reconcile(self, lifetimes: Lifetimes) -> None:
         # Configurations first, then the live Secret: a slow replica then cannot publish an old bundle over a new one.

@@ -69,7 +69,8 @@ class Reaper:
                 await self._current_sweeper().sweep()
             with suppress(TimeoutError):
                 rest = policy.current.telemetry.interval - (time.monotonic() - self._turned_at)
-                await asyncio.wait_for(policy.changed.wait(), max(rest, 0.01))
+                async with asyncio.timeout(max(rest, 0.01)):
+                    await policy.changed.wait()
 
     def _current_sweeper(self) -> Sweeper:
         if self._sweeper and self._sweeper.clock_jumped:

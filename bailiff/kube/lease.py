@@ -49,7 +49,8 @@ class Lease:
     async def run(self) -> NoReturn:
         while True:
             try:
-                await asyncio.wait_for(self._try(), self._duration / 2)
+                async with asyncio.timeout(self._duration / 2):
+                    await self._try()
             except (ApiError, TimeoutError) as error:
                 log.warning("lease not taken or renewed", cause=str(error) or "no answer")
             await asyncio.sleep(self._duration / 7)

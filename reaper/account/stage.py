@@ -95,7 +95,8 @@ class AccountStage:
             self._writing.cancel()
         with suppress(TimeoutError):
             write = self._writer.write(self._inventory.policy.current)
-            await asyncio.wait_for(self._attempt("ledger", write), _PATIENCE)
+            async with asyncio.timeout(_PATIENCE):
+                await self._attempt("ledger", write)
 
     async def _catch_up(self, policy: Policy, now: float) -> None:
         await self._attempt("ledger", self._writer.catch_up(policy, now))

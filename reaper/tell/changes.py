@@ -81,7 +81,8 @@ class ChangeTeller:
 
     async def _is_saved(self) -> bool:
         with suppress(TimeoutError):
-            return await asyncio.wait_for(self._notifier.dispatcher.is_saved(), _SAVE_WITHIN)
+            async with asyncio.timeout(_SAVE_WITHIN):
+                return await self._notifier.dispatcher.is_saved()
         return False
 
 

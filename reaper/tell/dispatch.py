@@ -69,7 +69,8 @@ class Dispatcher:
                 await asyncio.wait(self._senders.values())
 
         try:
-            await asyncio.wait_for(rounds(), seconds)
+            async with asyncio.timeout(seconds):
+                await rounds()
         except TimeoutError:
             await self.save()
 

@@ -9,7 +9,7 @@ from bailiff.policy.model import Policy
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from reaper.decide.loans import calm_needed, with_room
-from reaper.decide.placement import Placement, needed, needed_on
+from reaper.decide.placement import Placement, needed_on
 from reaper.model.chains import pod_link
 from reaper.model.holders import holder_of, slim_pod
 from reaper.model.reclaims import Loan, Reclaim
@@ -32,7 +32,7 @@ def victims(*waiting, leaving=(), **node_spec):
     held = [pod(name, count, nodeName="n") for name, count in (("old", 1), ("mid", 1), ("big", 2), ("busy", 1))]
     workloads = group([(holder_of(p, gpus, POLICY.requests, {}), (pod_link(p.metadata),)) for p in held], POLICY, {})
     candidates = [workload for workload in workloads[:3] if workload.uid not in leaving]
-    return needed(waiting, candidates, workloads, leaving, {"n": (node, gpus)}, POLICY.requests)
+    return needed_on(Placement(workloads, leaving, {"n": (node, gpus)}, POLICY.requests), waiting, candidates)
 
 
 def affinity(operator):
