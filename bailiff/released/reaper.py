@@ -14,7 +14,7 @@ from bailiff.kube.objects import Json, Node, Pod, dig
 from bailiff.kube.resources import CONFIGMAPS, PODS
 from bailiff.policy.model import NoticeKind, Policy, Receiver, Requests, Telemetry
 from reaper.account import stage, winnings, writer
-from reaper.account.findings.pattern import SweepResult
+from reaper.account.findings.finding import SweepResult
 from reaper.account.open_ledger import Head, Win
 from reaper.account.sheet import Entries, Figure
 from reaper.act import gate, restorer
@@ -38,7 +38,7 @@ from reaper.store.state import StateStore
 from reaper.tell import notifier, reporter
 from reaper.tell.changes import facts_about
 from reaper.tell.channels.webhooks import body_for
-from reaper.tell.facts import facts_of
+from reaper.tell.wording import facts_of
 
 Name = tuple[str, str, str]
 PATH = CONFIGMAPS.path(names.NAMESPACE, names.NOTICES_CONFIGMAP)

@@ -10,7 +10,7 @@ import structlog
 from bailiff.kube.client import ApiError, Kube
 from bailiff.policy.model import Policy
 from reaper.account.findings.finder import Finder, unused_cards
-from reaper.account.findings.pattern import SweepResult
+from reaper.account.findings.finding import SweepResult
 from reaper.account.findings.publisher import FindingsPublisher
 from reaper.account.holdings import Payers
 from reaper.account.writer import LedgerWriter, sweeps_between_writes, valid_for

@@ -39,7 +39,7 @@ class LedgerStore:
         return ledger
 
     async def save(self, ledger: OpenLedger, retention: float) -> None:
-        """Also raises Superseded. Sweeps may add to `books` meanwhile."""
+        """Also raises Superseded. Sweeps may add to `ledger` meanwhile."""
         # Only what the head has stored as closed is filed, so a former leader can file nothing different.
         closed = await self._save_head(ledger)
         filed = ledger.head.filed

@@ -11,7 +11,7 @@ from bailiff.policy.model import Policy
 from bailiff.times import MINUTE
 from reaper.account import digest, winnings
 from reaper.account.counters import COUNTERS
-from reaper.account.findings.pattern import SweepResult
+from reaper.account.findings.finding import SweepResult
 from reaper.account.holdings import Payers, cards_held
 from reaper.account.open_ledger import Head, OpenLedger
 from reaper.account.sheet import Entries

@@ -1,4 +1,4 @@
-"""Words one letter, at the moment that it is sent, and hands it to its receiver's channel."""
+"""Words one notice, at the moment that it is sent, and hands it to its receiver's channel."""
 
 import asyncio
 from collections.abc import Mapping

@@ -102,7 +102,7 @@ class Dispatcher:
             await asyncio.sleep(_TICK + (await self._round() or 0))
 
     async def _round(self) -> float | None:
-        """Starts delivering the letters that are due. The outbox is saved first, so that the next leader knows them."""
+        """Starts delivering the notices that are due. The outbox is saved first, so that the next leader knows them."""
         now, due = time.time(), defaultdict[str, Batch](list)
         for key, entry in self.outbox.entries.items():
             for notice in entry.next_notices(now) if entry.notices else ():
@@ -117,7 +117,7 @@ class Dispatcher:
         return rest
 
     async def _carry(self, name: str, batch: Batch) -> None:
-        # A letter that keeps failing goes last, so that it cannot block the rest.
+        # A notice that keeps failing goes last, so that it cannot block the rest.
         for key, entry, notice in sorted(batch, key=lambda each: (each[2].tries, each[2].event != "warning")):
             now = time.time()
             if not self._leads():

@@ -1,4 +1,4 @@
-"""Turns what happens to workloads into letters in the outbox. `people/` finds their readers, and delivers them."""
+"""Turns what happens to workloads into notices in the outbox. `dispatch` delivers them."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -22,13 +22,13 @@ from reaper.model.workloads import Workload
 from reaper.tell import conditions, contacts, wording
 from reaper.tell.contacts import FALLBACK, Audience, receivers_for
 from reaper.tell.dispatch import Dispatcher
-from reaper.tell.facts import facts_of
 from reaper.tell.outbox import OutboxEntry, receiver_id, recipients_of
 from reaper.tell.outbox_store import OutboxStore, most_needed
+from reaper.tell.wording import facts_of
 
 log = structlog.get_logger()
 
-MAX_QUEUED = 1000  # cases, beyond those whose warning stands
+MAX_QUEUED = 1000  # entries, beyond those whose warning stands
 _MAX_WARNED_GROUPS = 500
 _MAX_CHAINS = 64  # of one workload, searched for contacts
 
@@ -68,10 +68,10 @@ class Notifier:
                 raise
             log.error("the outbox may not be read: apply this release's RBAC", cause=str(error))
         live = {workload.uid: workload for workload in workloads if not workload.terminating}
-        standing = {key: entry for key, entry in self._entries.items() if entry.warning}
-        for key in standing.keys() & live.keys() & warnings.keys():
-            if not _is_about(standing[key], warnings[key], conditions.tolerance(policy.telemetry)):
-                standing[key].close(time.time())  # `follow` then sends the warning that does stand
+        warned = {key: entry for key, entry in self._entries.items() if entry.warning}
+        for key in warned.keys() & live.keys() & warnings.keys():
+            if not _is_about(warned[key], warnings[key], conditions.tolerance(policy.telemetry)):
+                warned[key].close(time.time())  # `follow` then sends the warning that does stand
         dispatcher.changed()  # once this is saved, a former leader's writes conflict
 
     def swept(self, policy: Policy) -> None:
@@ -235,7 +235,7 @@ class Notifier:
 
 
 def _is_about(entry: OutboxEntry, warning: GivenWarning, tolerance: float) -> bool:
-    """Whether a stored case is about this warning, and not an earlier one."""
+    """Whether a stored entry is about this warning, and not an earlier one."""
     assert entry.warning
     latest = max(entry.warning.deadline, entry.earned or 0, entry.held_to) + tolerance
     return (entry.warning.verb, entry.warning.observed) == (warning.terms.verb, warning.terms.observed) and (

@@ -1,6 +1,6 @@
 """What each workload's people have heard, and what they have yet to hear. It does no I/O.
 
-A case holds at most one waiting warning or withdrawal for each recipient, so what is no longer true is replaced
+An entry holds at most one waiting warning or withdrawal for each recipient, so what is no longer true is replaced
 before it is sent.
 """
 
@@ -20,7 +20,7 @@ from reaper.tell.contacts import Audience, receivers_for
 from reaper.tell.messages import PRECISE_BELOW
 
 MAX_RECIPIENTS = 64  # of one warning, however often its contacts are changed
-MAX_NOTICES = 128  # of one case
+MAX_NOTICES = 128  # of one entry
 FLAP_WINDOW = 6 * HOUR
 GIVE_UP_AFTER = DAY
 _RESTORABLE_FOR = 30 * DAY
@@ -58,7 +58,7 @@ class Notice(MutableStored, rename="camel", omit_defaults=True, eq=False):
 
 
 class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
-    """One workload's waiting letters, and what its people have been told so far."""
+    """One workload's waiting notices, and what its people have been told so far."""
 
     touched: float
     notices: list[Notice] = field(default_factory=list, name="letters")
@@ -163,7 +163,7 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         return now - notice.at < GIVE_UP_AFTER and (not notice.if_warned or notice.to.id in self.warned)
 
     def accept(self, notice: Notice, named: float, now: float) -> None:
-        """Records that a receiver has accepted the letter, which may have been replaced while it was under way."""
+        """Records that a receiver has accepted the notice, which may have been replaced while it was under way."""
         current = self.discard(notice)
         if notice.event in ("withdrawal", "reclaim"):
             self.warned.pop(notice.to.id, None)
@@ -182,7 +182,7 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         return waiting
 
     def next_notices(self, now: float) -> Iterator[Notice]:
-        """Each recipient's oldest letter, if its time has come."""
+        """Each recipient's oldest notice, if its time has come."""
         first = {notice.to.id: notice for notice in reversed(self.notices)}
         return (notice for notice in reversed(first.values()) if notice.not_before <= now)
 
@@ -192,7 +192,7 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
 
 
 def _a_period_after(sent: float, period: float) -> float:
-    """The deadline one notice period after `sent`, plus the time that the receiver may take to accept the letter."""
+    """The deadline one notice period after `sent`, plus the time that the receiver may take to accept the notice."""
     step = MINUTE if period >= PRECISE_BELOW else 1
     return math.ceil((sent + min(TIMEOUT, period) + period) / step) * step
 
@@ -217,7 +217,7 @@ def recipients_of(
 
 
 def receiver_of(notice: Notice, policy: Policy) -> Receiver | None:
-    """The receiver through which to send the letter; None if the policy would no longer send it."""
+    """The receiver through which to send the notice; None if the policy would no longer send it."""
     to, contacts = notice.to, policy.contacts
     if to.address and (
         not is_allowed(to.address, contacts) or contacts.rehearsal != (to.address if to.instead_of else None)

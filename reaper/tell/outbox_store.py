@@ -26,7 +26,7 @@ class Outbox(MutableStored, rename="camel"):
 
 
 def encode_outbox(outbox: Outbox) -> str:
-    """Where not all fits, settled cases are left out first, and then the oldest."""
+    """Where not all fits, settled entries are left out first, and then the oldest."""
     entries = outbox.entries
     while True:
         text = b64encode(zlib.compress(encode(replace(outbox, entries=entries)), 1)).decode()

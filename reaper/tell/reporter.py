@@ -31,8 +31,8 @@ from reaper.tell import conditions, metrics, wording
 from reaper.tell.changes import ChangeTeller, event_on
 from reaper.tell.conditions import IdleCondition
 from reaper.tell.contacts import FALLBACK, Audience
-from reaper.tell.facts import facts_of
 from reaper.tell.notifier import Notifier
+from reaper.tell.wording import facts_of
 
 log = structlog.get_logger()
 

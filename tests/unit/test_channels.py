@@ -16,7 +16,7 @@ from bailiffctl.sandbox.inbox import Inbox
 from bailiffctl.sandbox.processes import free_port
 from reaper.model.facts import Facts
 from reaper.tell.channels import Delivery, NotAccepted
-from reaper.tell.channels.http import retry_after
+from reaper.tell.channels.webhooks import retry_after
 from reaper.tell.delivery import hand_over
 from reaper.tell.messages import Message
 from tests.support.servers import tls_for

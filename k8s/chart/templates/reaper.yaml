@@ -8,7 +8,8 @@ rules:
   - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   {{- if $reaper.allowDelete }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bailiff.text import counted
-from reaper.account.findings.pattern import Detection, SweepResult
+from reaper.account.findings.finding import Detection, SweepResult
 from reaper.model.reasons import Reason
 
 

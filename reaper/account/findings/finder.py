@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from reaper.account.findings.cpu_only import CPUOnly
+from reaper.account.findings.finding import Detection, Pattern, SweepResult
 from reaper.account.findings.never_reclaimed import NEVER_RECLAIMED, NeverReclaimed
 from reaper.account.findings.oversized import Oversized
-from reaper.account.findings.pattern import Detection, Pattern, SweepResult
 from reaper.account.findings.suspected_hang import SuspectedHang
 from reaper.account.findings.unused_cards import UnusedCards
 from reaper.tell import metrics

@@ -5,7 +5,7 @@ from zlib import crc32
 
 from bailiff.text import counted
 from bailiff.times import format_duration
-from reaper.account.findings.pattern import Detection, SweepResult
+from reaper.account.findings.finding import Detection, SweepResult
 from reaper.decide.state import Verdict
 from reaper.judge.clock import freshness
 from reaper.model.reasons import Reason

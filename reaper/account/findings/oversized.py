@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bailiff.gpus.demand import MIG_SLICES
 from bailiff.gpus.nodes import GpuNode
 from bailiff.gpus.stacks import MIG, NVIDIA_GPU
-from reaper.account.findings.pattern import Detection, SweepResult
+from reaper.account.findings.finding import Detection, SweepResult
 from reaper.judge.devices import activity
 from reaper.model.holders import Holder
 from reaper.model.readings import Signal

@@ -12,9 +12,8 @@ from bailiff.policy.model import Policy
 from bailiff.times import HOUR, format_instant
 from reaper.account.archive import LedgerFiles
 from reaper.account.findings.finder import Detections
-from reaper.account.findings.finding import FINDINGS, Finding, StoredFindings, findings_in
+from reaper.account.findings.finding import FINDINGS, Detection, Finding, StoredFindings, findings_in
 from reaper.account.findings.never_reclaimed import NeverReclaimed
-from reaper.account.findings.pattern import Detection
 from reaper.model.documents import compress
 from reaper.model.identity import short
 from reaper.store.configmap import Superseded, TooNew

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reaper.account.findings.pattern import Detection, SweepResult
+from reaper.account.findings.finding import Detection, SweepResult
 from reaper.model.readings import Signal
 
 

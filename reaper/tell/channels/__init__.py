@@ -1,4 +1,4 @@
-"""A file for each way to send a notice. Each sends one parcel, or raises NotAccepted with no secret in its text."""
+"""A file for each way to send a notice. Each sends one notice, or raises NotAccepted with no secret in its text."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from bailiff.policy.model import NoticeKind, Receiver
 from reaper.model.facts import Facts
 from reaper.tell.messages import Message
 
-TIMEOUT = 10.0  # for one parcel
+TIMEOUT = 10.0  # for one notice
 
 
 class Delivery(NamedTuple):

@@ -7,8 +7,7 @@ import aiohttp
 from bailiff.kube.objects import Json, dig
 from bailiff.text import quoted
 from reaper.tell.channels import Delivery, NotAccepted
-from reaper.tell.channels.http import posted
-from reaper.tell.channels.webhooks import as_slack_text
+from reaper.tell.channels.webhooks import as_slack_text, posted
 
 API = "https://slack.com/api"
 _ABOUT_THE_PERSON = ("users_not_found", "channel_not_found", "user_disabled", "cannot_dm_bot", "msg_too_long")
