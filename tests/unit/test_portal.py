@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -20,11 +21,11 @@ from reaper.store.requests import VALID_FOR, RestoreRequest
 from reaper.tell import links
 from tests.support.memory_clients import MemoryKube
 from tests.support.portal import KEY, REQUESTS, Link
+from tests.support.rig import ENFORCE, NOTIFY
 
 NOW = parse_instant("2030-03-30T22:30:00Z")
 CLAIM = links.Claim("batch/v1", "Job", "vision", "train", "Job", int(NOW))
 RING = {"scheduling.x-k8s.io/pod-group": "ring"}
-ENFORCE = "idle: {mode: enforce}"
 WARNED = 47  # minutes, of the default timeout of an hour
 
 
@@ -57,12 +58,66 @@ def warned(new_rig, idle="", kind="Deployment", **options):
     return rig, link_to(rig, "lab")
 
 
+@pytest.mark.parametrize("leaves", ["finishes", "is deleted"])
+def test_a_link_is_the_groups_whoever_is_in_it(new_rig, leaves):
+    rig = new_rig(ENFORCE + NOTIFY).add("ring-0", labels=RING).run(1).add("ring-1", labels=RING).run(WARNED)
+    link = link_to(rig, "ring-0")
+    rig.delete("ring-0") if leaves == "is deleted" else rig.edit("ring-0", {"status": {"phase": "Succeeded"}})
+    page = link.open()
+    assert "Every pod of its group will be evicted" in page.text
+    assert "Kept until" in link.press("keep").headline
+    assert (rig.run(60).evicted(), "GPUKept" in rig.reasons("ring-1")) == ([], True)
+    link.press("release", link.press("release"))
+    assert rig.run(3).evicted() == ["ring-1"]
+    text = link.open().text
+    assert "Group of pods in ml" in text and "Every pod of its group was evicted" in text and '"Free it now"' in text
+
+
 def test_a_group_of_several_peoples_pods_is_kept_but_not_freed(new_rig):
     rig = new_rig()
     for person in ("ann", "bob"):
         rig.add(person, labels=RING, annotations={names.OWNER: person})
     page = link_to(rig.run(WARNED), "ann").post("release")
     assert (page.status, page.buttons, "several people" in page.text) == (409, ["keep"], True)
+
+
+def test_a_pause_drops_a_request_and_the_page_says_so(new_rig):
+    rig, link = warned(new_rig, kind="Pod")
+    refusal = rig.refuse("POST .*/eviction", 429, "it would violate the pod's disruption budget", times=1000)
+    link.press("release", link.press("release"))
+    rig.run(2)
+    assert link.open().headline == "Waiting to free its GPUs"
+    rig.set_policy(f"{ENFORCE}safety: {{paused: true}}").run(2)
+    assert "was dropped" in (text := link.open().text) and "admin has paused" in text
+    refusal.times = 0
+    rig.set_policy(ENFORCE).run(10)
+    assert (rig.evicted(), "was dropped" in link.open().text) == ([], True)
+
+
+@pytest.mark.parametrize("needed_after", [5, 30])
+def test_the_page_is_as_urgent_as_a_last_call(new_rig, needed_after):
+    rig, link = warned(new_rig, "reclaimWhen: contended", cards=1)
+    rig.run(needed_after)
+    assert "may be taken back" in (page := link.open()).headline and "A short last call comes first" in page.text
+    rig.add("next", activity="busy").run_until(lambda: link.open().headline.startswith("Last call"), 20)
+    assert "Somebody is now waiting" in link.open().text and rig.pods("lab")
+    assert "Kept until" in link.press("keep").headline
+    assert rig.run(30).pods("lab")
+
+
+def test_a_restore_is_followed_until_it_runs(new_rig):
+    rig, link = warned(new_rig, cards=1)
+    link.press("release")
+    rig.run(3).add("next", activity="busy").set_activity("lab", "busy")
+    assert 'as was asked with "Free it now"' in (text := link.open().text) and "were idle" not in text
+    assert link.press("restore").headline == "Restoring it"
+    rig.run(30)
+    assert ((page := link.open()).headline, page.reloads) == ("It cannot start yet", True)
+    rig.delete("next").run(0.1)
+    assert "not known" not in link.open().text
+    rig.run(15)
+    assert ((page := link.open()).headline, page.reloads) == ("It is using its GPUs", False)
+    assert re.search(r"today \d\d:\d\d Last reading: GPU use \d+%", page.text)
 
 
 def test_a_restore_that_was_refused_says_so_until_it_is_asked_again(new_rig):
