@@ -8,6 +8,7 @@ import msgspec
 from bailiff.kube.client import ApiError
 from bailiff.kube.objects import Pod, dig
 from bailiff.times import format_instant
+from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import Tenant
 from bailiffctl.sandbox.kubelets import STOPS, running_status
 from tests.support.memory_api import merged, path_of
@@ -15,6 +16,7 @@ from tests.support.memory_api import merged, path_of
 PODS, JOBS = "/api/v1/pods", "/apis/batch/v1/jobs"
 DEPLOYMENTS, REPLICA_SETS = "/apis/apps/v1/deployments", "/apis/apps/v1/replicasets"
 STOPS_AFTER = 5  # seconds, unless the pod's STOPS annotation is "false"
+KEDA_PAUSE = "autoscaling.keda.sh/paused-replicas"
 _LAG = 0.1
 _MANAGER = "kube-controller-manager"
 _QUOTA = "pods is forbidden: exceeded quota: gpus"
@@ -23,7 +25,7 @@ _QUOTA = "pods is forbidden: exceeded quota: gpus"
 class Controllers:
     def __init__(self, api, loop, nodes):
         self._api, self._loop, self._nodes = api, loop, nodes
-        self._due = False
+        self.follows_owners, self._due = True, False
         api.listeners.append(self._hear)
 
     def _hear(self, at, old, new):
@@ -41,13 +43,19 @@ class Controllers:
 
     def reconcile(self):
         api, self._due = self._api, True
-        self._collect_garbage()
-        for deployment in api.list(DEPLOYMENTS):
-            self._follow_deployment(deployment)
-        for job in api.list(JOBS):
-            self._follow_job(job)
+        if self.follows_owners:
+            self._collect_garbage()
+            for deployment in api.list(DEPLOYMENTS):
+                self._follow_deployment(deployment)
+            for job in api.list(JOBS):
+                self._follow_job(job)
         self._run_pods()
         self._due = False
+
+    def give_cards(self, pod, cards=1):
+        """For a pod that was created as running."""
+        meta, (node,) = pod["metadata"], (node for node in self._nodes if node.name == pod["spec"]["nodeName"])
+        node.assign(Tenant(meta["uid"], meta["namespace"], meta["name"], "main"), cards)
 
     def _collect_garbage(self):
         for path, kinds in ((REPLICA_SETS, ("Deployment",)), (PODS, ("ReplicaSet", "Job"))):
@@ -106,7 +114,7 @@ class Controllers:
                 self._start(pod)
 
     def _start(self, pod):
-        meta, spec = pod["metadata"], pod["spec"]
+        spec = pod["spec"]
         wanted = spec.get("nodeName") or dig(spec, "nodeSelector", "kubernetes.io/hostname")
         nodes = [node for node in self._nodes if wanted in (None, node.name)]
         node = next((node for node in nodes if sum(not gpu.tenants for gpu in node.gpus) >= _cards(pod)), None)
@@ -117,8 +125,7 @@ class Controllers:
             waits["message"] = f"0/{len(self._nodes)} nodes are available: {cause}."
             self._set_status(pod, {"phase": "Pending", "conditions": [waits]})
             return
-        node.assign(Tenant(meta["uid"], meta["namespace"], meta["name"], "main"), _cards(pod))
-        self._api.patch(path_of(pod), {"spec": {"nodeName": node.name}}, "")
+        self.give_cards(self._api.patch(path_of(pod), {"spec": {"nodeName": node.name}}, ""), _cards(pod))
         self._set_status(pod, running_status(msgspec.convert(pod, Pod), node.address))
 
     def _set_status(self, document, status):
@@ -140,3 +147,37 @@ def _is_leaving(pod):
 
 def _cards(pod):
     return sum(int(dig(each, "resources", "limits", "nvidia.com/gpu") or 0) for each in pod["spec"]["containers"])
+
+
+def disruption_budget(labels, allowed):
+    metadata = {"name": "pdb", "namespace": "ml"}
+    status = {"disruptionsAllowed": allowed, "observedGeneration": 1}
+    content = {"spec": {"selector": {"matchLabels": labels}}, "status": status}
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata} | content
+
+
+def quota(cards):
+    return manifests.plain("ResourceQuota", "gpus", "ml", spec={"hard": {"requests.nvidia.com/gpu": str(cards)}})
+
+
+def scaled_object(name, paused_at=None):
+    """KEDA's, for the Deployment of that name. No controller here follows it."""
+    metadata = {"name": name, "namespace": "ml", "annotations": {KEDA_PAUSE: paused_at}}
+    spec = {"scaleTargetRef": {"name": name}}
+    return {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata, "spec": spec}
+
+
+def kueue_workload(job, active=True):
+    labels = {"kueue.x-k8s.io/job-uid": job["metadata"]["uid"]}
+    metadata = {
+        "name": job["metadata"]["name"],
+        "namespace": "ml",
+        "labels": labels,
+        "ownerReferences": [owned_by(job)],
+    }
+    return {
+        "apiVersion": "kueue.x-k8s.io/v1beta2",
+        "kind": "Workload",
+        "metadata": metadata,
+        "spec": {"active": active},
+    }

@@ -67,8 +67,11 @@ class MemoryApi:
         at = at._replace(name=meta.get("name") or f"{meta['generateName']}{serial}")
         if at[2:4] in self._objects[at[:2]]:
             raise ApiError(409, f'{at.plural} "{at.name}" already exists')
-        own = {"name": at.name, "namespace": at.namespace or None, "uid": str(uuid.UUID(int=serial))}
-        own |= {"creationTimestamp": format_instant(time.time()), "generation": 0}
+        own = {"name": at.name, "namespace": at.namespace or None, "generation": 0}
+        own |= {
+            "uid": meta.get("uid") or str(uuid.UUID(int=serial << 96)),
+            "creationTimestamp": format_instant(time.time()),
+        }
         return self._store(at, None, merged(body, {"metadata": own}), manager, dry_run)
 
     def patch(self, path, body, manager, dry_run=False, strategic=False):

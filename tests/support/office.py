@@ -80,7 +80,7 @@ def ledger_path(suffix):
 class Office:
     def __init__(self, policy="{}", now=MONDAY):
         self.now, self.kube, self.evidence, self.store = now, Drawer(), Evidence(), StateStore(None)
-        self.workloads, self.verdicts, self.told, self._reclaims = {}, {}, [], []
+        self.workloads, self.verdicts, self.told, self._reclaimed = {}, {}, [], []
         self.inventory = SimpleNamespace(nodes={}, namespaces=SimpleNamespace(items={}), policy=SimpleNamespace())
         self._loop, self._bugs = asyncio.new_event_loop(), []
         self.set_policy(policy)
@@ -141,11 +141,13 @@ class Office:
         del self.workloads[name], self.verdicts[name], self.evidence.clocks[name]
         return self
 
-    def reclaim(self, name, verb="evict", outcome="freed", sweep=True):
-        """It is made in the next sweep, in which the workload still holds its GPUs."""
+    def reclaim(self, name, sweep=True):
+        """An eviction, for a ledger to show. It is made in the next sweep, in which the pod still holds its GPUs."""
         workload, at = self.workloads[name], self.now + 1
-        self.store.add(entry := Reclaim(at, workload.meta.namespace, "Pod", name, name, verb, workload.cards, at, name))
-        self._reclaims.append((entry, outcome))
+        self.store.add(
+            Reclaim(at, workload.meta.namespace, "Pod", name, name, "evict", workload.cards, at, name, "freed")
+        )
+        self._reclaimed.append(name)
         return self.sweep() if sweep else self
 
     def use_one_card(self, name):
@@ -160,11 +162,8 @@ class Office:
     def sweep(self, keeper=None):
         self.now += self.policy.telemetry.interval
         self.account(Sweep(self.now, self.policy, list(self.workloads.values()), dict(self.verdicts)), keeper)
-        while self._reclaims:
-            entry, outcome = self._reclaims.pop()
-            self.store.settle(entry, outcome)
-            if outcome == "freed":
-                self.remove(entry.name)
+        while self._reclaimed:
+            self.remove(self._reclaimed.pop())
         return self
 
     def account(self, sweep, keeper=None):

@@ -10,6 +10,7 @@ end to end. Unit tests get a rig from the fixture `new_rig`:
 
 import asyncio
 import inspect
+import json
 import re
 import time
 from base64 import b64encode
@@ -26,18 +27,20 @@ import structlog
 from bailiff import names
 from bailiff.kube.client import ApiError
 from bailiff.kube.objects import dig
+from bailiff.kube.resources import LEASES
 from bailiff.times import format_instant, parse_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from bailiffctl.sandbox.scenarios import dcgm_page
-from reaper import loop as reaper_loop
+from reaper.loop import Reaper
 from tests.support.controllers import PODS, Controllers
 from tests.support.memory_api import MemoryApi, address_of, merged, path_of
 from tests.support.memory_clients import MemoryKube, MemorySession
+from tests.support.memory_mail import MemoryInbox
 from tests.support.virtual_time import START, VirtualLoop
 
 ENFORCE = "idle: {mode: enforce}\n"
-# For a policy. The receivers' keys are `hook` and `other`.
+# For a policy. What the keys `hook` and `other` get is in `notices`, and what `smtp` gets in `inbox`.
 NOTIFY = "notify: [{urlKey: hook, events: [warning, withdrawal, reclaim, restore]}]\n"
 LEASE_SECONDS = 70  # a reaper that follows a killed one waits this long; a shorter lease costs time in renewals
 _RECEIVER = "http://127.0.0.1/receivers/"
@@ -74,22 +77,26 @@ class Rig:
     def __init__(self, policy=ENFORCE, cards=4, nodes=None, start=START):
         self.api, self.loop, self.started_at = MemoryApi(), VirtualLoop(start), start
         self.nodes = nodes or [SimulatedNode("n", cards=cards)]
-        self.writes, self.notices = [], []  # of every reaper so far; no dry runs, nor the Lease
-        self.receiver_status, self.has_cpu_metrics, self.allows_exceptions = 200, True, False
+        self.writes = []  # that landed, of every reaper so far; not to the Lease
+        self.reapers = 0  # that have been started
+        self.notices, self.inbox = [], MemoryInbox()
+        self.receiver_status, self.allows_exceptions = 200, False
+        self.cpu_samples = None  # a function that gives the metrics API's items, in place of `set_cpu`
         self.kube = MemoryKube(self.api, computed=self._cpu_use)  # for commands, as in `rig.call(restore(rig.kube...`
         self._activity, self._cores, self._paths, self._hooks, self._crashes = {}, {}, {}, [], []
         self._process, self._starts, self._undo = None, True, ExitStack()
         self._undo.enter_context(patch.multiple(time, time=self.loop.wall_time, monotonic=self.loop.time))
+        self._undo.enter_context(patch("aiosmtplib.SMTP", lambda **_: self.inbox))
         self._capture_logs()
         self.loop.set_task_factory(_task_of_process)
         self.loop.set_exception_handler(lambda _, context: self._crashes.append(context))
-        self._controllers = Controllers(self.api, self.loop, self.nodes)
+        self.controllers = Controllers(self.api, self.loop, self.nodes)
         for number, node in enumerate(self.nodes):
             node.address, labels = f"127.0.1.{number + 1}", {"app": "nvidia-dcgm-exporter"}
             self.create(node.manifest())
             self.create(manifests.pod("gpu-operator", f"exporter-{node.name}", {}, node=node.name, labels=labels))
-        urls = {key: b64encode(f"{_RECEIVER}{key}".encode()).decode() for key in ("hook", "other")}
-        self.create(manifests.plain("Secret", names.CREDENTIALS_SECRET, names.NAMESPACE, data=urls))
+        self.create(manifests.plain("Secret", names.CREDENTIALS_SECRET, names.NAMESPACE))
+        self.set_credentials({"hook": f"{_RECEIVER}hook", "other": f"{_RECEIVER}other", "smtp": "smtp://127.0.0.1"})
         self.create(manifests.policy(policy))
 
     def __enter__(self):
@@ -154,15 +161,15 @@ class Rig:
 
         kube, session = MemoryKube(self.api, hook=hook, computed=self._cpu_use), MemorySession(self._serve, hook)
         context.run(_PROCESS.set, process)
-        process.main = context.run(self.loop.create_task, _reaper(kube, session, process.stop, self._undo))
+        reaper = Reaper(kube, session, LEASE_SECONDS)
+        process.main = context.run(self.loop.create_task, reaper.run(process.stop))
         process.main.add_done_callback(ended)
-        self._process = process
+        self._process, self.reapers = process, self.reapers + 1
         return self
 
     def stop(self):
         """As SIGTERM does."""
         process, self._process = self._process, None
-        self.call(asyncio.sleep(0.05))
         process.stop.set()
         self.call(asyncio.wait([process.main], timeout=30))
         assert process.main.done(), "the reaper does not stop"
@@ -217,9 +224,10 @@ class Rig:
         if "namespace" in meta and not self.api.find(f"/api/v1/namespaces/{meta['namespace']}"):
             self.create(manifests.plain("Namespace", meta["namespace"]))
         path = path_of(document)
-        self._paths[meta.get("namespace", "ml"), meta["name"]] = path
+        if document["kind"] not in ("ScaledObject", "Workload"):  # they have their workload's name
+            self._paths[meta.get("namespace", "ml"), meta["name"]] = path
         self.api.create(path.rpartition("/")[0], document, by)
-        self._controllers.reconcile()
+        self.controllers.reconcile()
         return self.api.get(path)
 
     def add(self, name, limits=manifests.ONE_GPU, *, kind="Pod", activity="idle", metadata=None, top=None, **pod):
@@ -236,7 +244,7 @@ class Rig:
 
     def edit(self, name, changes, by="kubectl-edit"):
         self.api.patch(self.path(name), changes, by)
-        self._controllers.reconcile()
+        self.controllers.reconcile()
         return self
 
     def annotate(self, name, key, value):
@@ -244,11 +252,32 @@ class Rig:
 
     def delete(self, name):
         self.api.delete(self.path(name), {"gracePeriodSeconds": 0})
-        self._controllers.reconcile()
+        self.controllers.reconcile()
         return self
+
+    def ask_restore(self, name, reclaimed_at=None):
+        """Leaves the request that the portal does for *Restore*."""
+        top = self.get(name)
+        meta = top["metadata"]
+        reclaimed_at = reclaimed_at or parse_instant(json.loads(meta["annotations"][names.RECLAIMED])["at"])
+        request = {key: meta[key] for key in ("namespace", "name", "uid")} | {"reclaimedAt": reclaimed_at}
+        request |= {"version": 1, "at": self.now, "apiVersion": top["apiVersion"], "kind": top["kind"]}
+        if not self.configmap(names.REQUESTS_CONFIGMAP):
+            self.create(manifests.plain("ConfigMap", names.REQUESTS_CONFIGMAP, names.NAMESPACE))
+        return self.edit(f"{names.NAMESPACE}/{names.REQUESTS_CONFIGMAP}", {"data": {meta["uid"]: json.dumps(request)}})
 
     def set_policy(self, text):
         return self.edit(f"{names.NAMESPACE}/{names.POLICY_CONFIGMAP}", {"data": {names.POLICY_KEY: text}})
+
+    def set_credentials(self, values):
+        data = {key: b64encode(value.encode()).decode() for key, value in values.items()}
+        return self.edit(f"{names.NAMESPACE}/{names.CREDENTIALS_SECRET}", {"data": data})
+
+    def set_leader(self, identity):
+        """Another replica takes the Lease for a day, or with "" gives it up."""
+        spec = {"holderIdentity": identity, "leaseDurationSeconds": 86400}
+        self.api.patch(LEASES.path(names.NAMESPACE, names.REAPER), {"spec": spec}, "")
+        return self
 
     def set_activity(self, name, activity):
         """Of a pod's GPUs, or those of all a workload's pods: a key of the simulator's LOADS."""
@@ -291,6 +320,9 @@ class Rig:
     def reasons(self, name):
         return [event["reason"] for event in self.event_objects(name)]
 
+    def said(self, name, reason):
+        return [event["message"] for event in self.event_objects(name) if event["reason"] == reason]
+
     def evicted(self):
         return [address_of(write.path).name for write in self.writes if write.path.endswith("/eviction")]
 
@@ -301,6 +333,12 @@ class Rig:
 
     def configmap(self, name):
         return self.api.find(f"/api/v1/namespaces/{names.NAMESPACE}/configmaps/{name}")
+
+    def state(self):
+        return json.loads(self.configmap(names.STATE_CONFIGMAP)["data"]["state.json"])
+
+    def outcomes(self):
+        return [reclaim.get("outcome", "pending") for reclaim in self.state().get("reclaims", ())]
 
     # The reaper's surroundings
 
@@ -324,8 +362,8 @@ class Rig:
     def _cpu_use(self, path):
         if (at := address_of(path)).group != "metrics.k8s.io":
             return None
-        if not self.has_cpu_metrics:
-            raise ApiError(404, "the server could not find the requested resource")
+        if self.cpu_samples:
+            return {"metadata": {}, "items": self.cpu_samples()}
         items, sample = [], {"timestamp": format_instant(self.now), "window": "1s"}
         for pod in self.api.list(f"/api/v1/namespaces/{at.namespace}/pods") if at.namespace else ():
             if (cores := self._setting(self._cores, pod, 0.001)) is not None:
@@ -353,15 +391,3 @@ def _task_of_process(loop, coroutine, **options):
         if process.killed:
             task.cancel()
     return task
-
-
-async def _reaper(kube, session, stop, undo):
-    from contextlib import nullcontext
-    from types import SimpleNamespace
-
-    if hasattr(reaper_loop, "sweep_while_leading"):
-        return await reaper_loop.sweep_while_leading(kube, session, LEASE_SECONDS, stop)
-    client = SimpleNamespace(TCPConnector=dict, DummyCookieJar=dict, ClientSession=lambda **_: nullcontext(session))
-    edges = {"stop_signal": lambda: stop, "serve_probes": lambda *_, **__: nullcontext(), "aiohttp": client}
-    undo.enter_context(patch.multiple(reaper_loop, **edges))
-    return await reaper_loop.serve(kube, "", 0, LEASE_SECONDS)

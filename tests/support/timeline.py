@@ -20,8 +20,8 @@ from reaper.model.readings import Snapshot
 from reaper.model.signs import Life
 from reaper.model.workloads import group
 from reaper.observe.telemetry.exposition import PageParser
+from tests.support.virtual_time import START
 
-START = 1_900_000_000.0
 HOUR = 3600
 
 

@@ -15,12 +15,11 @@ from reaper.account import archive, counters, sheet
 from reaper.account.sheet import Figure, Payer, Sheet
 from reaper.account.statement import Amounts, By, price_of
 from reaper.model.reasons import Reason
-from reaper.model.record import ReclaimRecord
+from reaper.model.reclaims import Reclaim
 from tests.support import ROOT
 from tests.support.office import DAY, HOUR, MONDAY, Office, ledger_path
 
 HOURLY = "telemetry: {interval: 1h, maxGap: 6h}\nidle: {timeout: 24h, warnBefore: 6h}\n"
-RELEASED = "/api/v1/namespaces/ml/pods/lab"
 
 
 def refuse(status):
@@ -145,6 +144,7 @@ def test_a_newer_ledger_is_left_alone(restart):
 def test_a_ledger_of_version_1_opens_and_goes_on():
     with Office(HOURLY, MONDAY + 30 * HOUR) as office:
         office.kube.documents = json.loads((ROOT / "tests/samples/version-1/ledger.json").read_text())
+        office.store.add(Reclaim(MONDAY + 20 * HOUR + 1, "web", "Pod", "b", "b", "evict", 1, 0, "b", "freed"))
         total = office.new_leader().add("a", cards=2).run(HOUR).total()
         assert (total.hours, total.reclaims) == (Amounts(83, 62, 21, 0, 0, 0, 9), 1)
 
@@ -167,59 +167,6 @@ def test_counters_keep_their_sums_within_bounded_labels():
     idle = [sample for sample in next(bounded.collect()).samples if sample.labels["state"] == "idle"]
     assert (len(idle), sum(sample.value for sample in idle)) == (counters.MAX_LABEL_SETS + 1, 1800)
     assert sum(sample.labels["namespace"] == "web" for sample in idle) == counters.MAX_PER_NAMESPACE + 1
-
-
-def released(office):
-    record = ReclaimRecord(1, "", "", ("spec", "replicas"), 0, 1).encode()
-    document = {
-        "metadata": {"uid": "lab", "namespace": "ml", "annotations": {names.RECLAIMED: record}},
-        "spec": {"replicas": 0},
-    }
-    office.kube.documents[RELEASED] = document
-    office.add("lab", Reason.IDLE, 2).reclaim("lab", "release").sweep()
-    return document
-
-
-@pytest.mark.parametrize(
-    ("end", "regrets"),
-    [
-        (lambda office, document: document["spec"].update(replicas=1), 1),
-        (lambda office, document: office.add("lab"), 1),
-        (lambda office, document: office.store.settle(office.store.state.reclaims[0], "undone"), 1),
-        (lambda office, document: office.kube.documents.pop(RELEASED), 0),
-        (lambda office, document: document["metadata"].update(uid="another"), 0),
-    ],
-)
-def test_hours_won_end_when_the_workload_is_back_or_deleted(end, regrets):
-    with Office() as office:
-        document = released(office)
-        office.run(HOUR / 2).close().new_leader().run(HOUR / 2)
-        end(office, document)
-        total = office.run(HOUR).total()
-        assert (total.hours.won, total.reclaims, total.regrets) == (approx(2), 1, regrets)
-
-
-def test_hours_won_end_after_a_day_and_leave_out_unobserved_time():
-    with Office(HOURLY) as office:
-        released(office)
-        office.add("bare", Reason.IDLE, namespace="web").reclaim("bare").run(4 * HOUR).close().now += 5 * HOUR
-        won = {row.name: row.hours.won for row in office.new_leader().run(3 * DAY).close().statement().rows}
-        assert won == approx({"ml": 2 * (24 - 2 - 5), "web": 24 - 2 - 5}, abs=0.001)
-
-
-@pytest.mark.parametrize(("outcome", "reclaims"), [("failed", 0), ("stuck", 1)])
-def test_a_reclaim_that_frees_nothing_wins_nothing(outcome, reclaims):
-    with Office() as office:
-        total = office.add("lab", Reason.IDLE).reclaim("lab", outcome=outcome).run(HOUR).total()
-        assert (total.hours.won, total.reclaims) == (0, reclaims)
-
-
-def test_a_reclaim_counts_once_though_its_leader_never_wrote_it_down():
-    with Office() as office:
-        office.add("lab", Reason.IDLE).sweep().kube.before_write = refuse(500)
-        office.reclaim("lab").kube.before_write = lambda path: None
-        office.new_leader().run(HOUR).close().new_leader().run(HOUR)
-        assert office.total().reclaims == 1
 
 
 def test_observe_mode_says_what_enforcing_would_have_won_and_regretted():

@@ -1,100 +1,98 @@
+"""What happens between a sweep's verdict and the reclaim."""
+
 import asyncio
+import math
 
 import pytest
 
-from bailiff.kube.client import ApiError
-from reaper.decide.events import Held, Reclaimed, Stale
-from reaper.model.signs import Life, Sign
-from tests.support.old_rig import Rig, path_of
+from bailiff import names
+from tests.support.controllers import disruption_budget
 
 GROUP = {"skypilot-cluster-name": "a"}
+POLICY = "idle: {mode: enforce, timeout: 10m}\nexempt: {labels: {keep: '*'}}\n"
+SWEEPS_READING, DRY_RUN = "GET http://.*/metrics", r"\?dryRun"
+ONE_SWEEP = 0.9  # minutes: with time for it to be slow
 
 
 @pytest.fixture
-def due(monkeypatch):
-    """A group of two holders and a head without GPUs, warned, at its deadline."""
-    rig = Rig(monkeypatch, "{idle: {mode: enforce}, exempt: {labels: {keep: '*'}}}")
-    rig.add("a", labels=GROUP).add("b", labels=GROUP).add("head", {}, labels=GROUP).add("other", {}).run(60)
-    rig.now += 30
-    for clock in rig.evidence.clocks.values():
-        clock.through = rig.now
-    (rig.proposed,) = rig.workloads()
-    rig.outcome = lambda: asyncio.run(rig.gate.reclaim(rig.proposed, rig.policy, rig.judge))
-    return rig
-
-
-def refuse(rig, status, message="no", *, pod="b", dry_run=True):
-    def refusal(path, is_dry_run):
-        if path.startswith(path_of(pod)) and is_dry_run == dry_run:
-            raise ApiError(status, message)
-
-    rig.kube.refusal = refusal
+def due(new_rig):
+    """A group of two holders and a head without GPUs, warned, and one sweep short of its deadline."""
+    rig = new_rig(POLICY).add("a", labels=GROUP).add("b", labels=GROUP).add("head", {}, labels=GROUP)
+    return rig.add("other", {}).run(10.5)
 
 
 def test_a_group_goes_as_one_reclaim_which_is_recorded_first(due):
-    written = len(due.kube.writes)
-    assert isinstance(due.outcome(), Reclaimed)
-    assert "configmaps" in due.kube.writes[written][0]
-    assert (due.evicted(), [entry.gpus for entry in due.store.state.reclaims]) == (["a", "b", "head"], [2])
+    recorded = []
+    due.on("/eviction$", lambda _: recorded.extend(due.state()["reclaims"]))
+    assert (due.evicted(), due.run(ONE_SWEEP).evicted()) == ([], ["a", "b", "head"])
+    assert [entry["gpus"] for entry in recorded] == [entry["gpus"] for entry in due.state()["reclaims"]] == [2]
+
+
+async def depose(rig):
+    rig.set_leader("another")
+    await asyncio.sleep(11)  # until it has tried to renew the Lease
+
+
+async def work(rig):
+    rig.set_activity("b", "busy")
+    await asyncio.sleep(1)
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("moment", "change"),
     [
-        lambda rig: setattr(rig, "leads", False),
-        lambda rig: rig.add("joins", labels=GROUP),
-        lambda rig: rig.kube.documents.pop(path_of("b")),
-        lambda rig: rig.kube.documents[path_of("b")]["metadata"].update(annotations={"gpu-bailiff/idle-timeout": "4h"}),
-        lambda rig: setattr(rig, "at_the_gate", lambda: rig.works("b")),
-        lambda rig: setattr(rig, "at_the_gate", lambda: setattr(rig, "life", Life(Sign(rig.now, "typing")))),
-        lambda rig: setattr(rig, "at_the_gate", lambda: setattr(rig, "life", Life(doubt="no answer"))),
-        lambda rig: setattr(rig, "at_the_gate", lambda: setattr(rig, "leads", False)),
-        lambda rig: setattr(rig.inventory.policy, "resource_version", "not the API server's"),
-        lambda rig: refuse(rig, 409),
-        lambda rig: refuse(rig, 503),
+        (SWEEPS_READING, depose),
+        (SWEEPS_READING, lambda rig: rig.add("joins", labels=GROUP)),
+        (SWEEPS_READING, lambda rig: rig.delete("b")),
+        (SWEEPS_READING, lambda rig: rig.annotate("b", names.IDLE_TIMEOUT, "4h")),
+        (DRY_RUN, work),
+        (DRY_RUN, lambda rig: rig.set_cpu("head", 2)),
+        (DRY_RUN, lambda rig: rig.set_cpu("b", None)),
+        (f"GET .*/{names.POLICY_CONFIGMAP}", lambda rig: rig.set_policy("idle: {mode: observe}")),
+        (DRY_RUN, lambda rig: rig.refuse("pods/b/eviction", 409)),
+        (DRY_RUN, lambda rig: rig.refuse("pods/b/eviction", 503)),
     ],
-    ids=["deposed", "joins", "leaves", "asks", "works", "lives", "unheard", "late", "policy", "conflict", "outage"],
+    ids=["deposed", "joins", "leaves", "asks", "works", "lives", "unheard", "policy", "conflict", "outage"],
 )
-def test_whatever_has_changed_since_the_sweep_stops_it(due, change):
-    change(due)
-    assert (due.outcome(), due.evicted()) == (Stale(), [])
-    assert {entry.outcome for entry in due.store.state.reclaims} <= {"failed"}
+def test_whatever_has_changed_since_the_sweep_stops_it(due, moment, change):
+    hook = due.on(moment, lambda _: change(due))
+    assert (due.run(ONE_SWEEP).evicted(), hook.times) == ([], 0)
+    assert set(due.outcomes()) <= {"failed"}
+    assert set(due.reasons("a")) <= {"GPUIdle", "GPUIdleWithdrawn"}
 
 
-def budget(rig):
-    manifest = {"metadata": {"name": "pdb"}, "spec": {"selector": {"matchLabels": GROUP}}}
-    path = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/pdb"
-    rig.kube.documents[path] = manifest | {"status": {"disruptionsAllowed": 2}}
+def test_a_leader_deposed_at_the_last_moment_leaves_the_next_one_a_reclaim_that_was_not_made(due):
+    due.on(DRY_RUN, lambda _: depose(due))
+    assert due.run(ONE_SWEEP).evicted() == []
+    due.set_leader("").run(2)
+    assert (due.outcomes(), due.evicted(), "GPUReclaimed" in due.reasons("a")) == (["failed"], [], False)
 
 
 @pytest.mark.parametrize(
     ("change", "reason", "words"),
     [
-        (budget, "DisruptionBudget", "allows 2 of the 3"),
-        (lambda rig: refuse(rig, 429, "violates the disruption budget"), "DisruptionBudget", "forbids"),
-        (lambda rig: refuse(rig, 403, "forbidden."), "Refused", "forbidden"),
+        (lambda rig: rig.create(disruption_budget(GROUP, 2)), "DisruptionBudget", "allows 2 of the 3"),
+        (lambda rig: rig.refuse("b/eviction", 429, "violates the disruption budget"), "DisruptionBudget", "forbids"),
+        (lambda rig: rig.refuse("b/eviction", 403, "forbidden."), "Refused", "forbidden"),
         (lambda rig: rig.add("kept", {}, labels=GROUP | {"keep": "1"}), "Refused", "exempt"),
-        (lambda rig: rig.set_policy("safety: {maxReclaimsPerHour: 0}"), "ReclaimBudget", "used up"),
+        (lambda rig: rig.set_policy(POLICY + "safety: {maxReclaimsPerHour: 0}"), "ReclaimBudget", "used up"),
     ],
 )
 def test_an_obstacle_to_any_pod_holds_them_all(due, change, reason, words):
     change(due)
-    outcome = due.outcome()
-    assert isinstance(outcome, Held)
-    assert (outcome.obstacle.reason, words in outcome.obstacle.detail, due.evicted()) == (reason, True, [])
+    condition = due.run(1).condition("a")
+    assert (condition["reason"], words in condition["message"], due.evicted()) == (reason, True, [])
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(409, "failed"), (0, "pending")])
 def test_a_write_with_no_clear_answer_still_spends_the_budget(due, status, outcome):
-    refuse(due, status, pod="a", dry_run=False)
-    assert (due.outcome(), due.store.state.reclaims[0].outcome) == (Stale(), outcome)
+    due.refuse("pods/a/eviction$", status)
+    assert (due.run(ONE_SWEEP).outcomes(), due.evicted(), due.reasons("a")) == ([outcome], [], ["GPUIdle"])
 
 
-def test_a_namespace_that_takes_too_long_to_read_is_refused(due, monkeypatch):
-    async def endless(*_):
-        yield await asyncio.Future()
-
-    monkeypatch.setattr("reaper.observe.companions.MAX_READ_SECONDS", 0)
-    due.kube.pages = endless
-    obstacle = ("Refused", "the pods in namespace ml and their owners take more than 0 s to read")
-    assert (due.outcome(), due.evicted()) == (Held(obstacle), [])
+def test_a_namespace_that_takes_too_long_to_read_is_refused(new_rig):
+    rig = new_rig(POLICY).add("lab", kind="Deployment").run(10.5)
+    rig.on("GET /api/v1/namespaces/ml/pods$", lambda _: asyncio.sleep(3600), times=math.inf)
+    condition = rig.run(2).condition("lab")
+    assert (condition["reason"], len(rig.pods("lab"))) == ("Refused", 1)
+    assert "the pods in namespace ml and their owners take more than 30 s to read" in condition["message"]

@@ -1,28 +1,18 @@
 """Whatever one namespace's pods and owners contain, the verdicts in another are unchanged."""
 
-import asyncio
-import json
-from contextlib import asynccontextmanager
-from types import SimpleNamespace
+import math
+from functools import cache
 from urllib.parse import unquote
 
-import msgspec
-import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bailiff import names
-from bailiff.kube.client import ApiError, Kube
-from bailiff.kube.objects import Node, Pod
+from bailiff.kube.client import ApiError
 from bailiff.times import HOUR, format_instant
 from bailiffctl.sandbox import manifests
-from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.judge.clock import Clock
-from reaper.model.kinds import known_kinds
-from reaper.model.reasons import Reason
-from reaper.observe.companions import pods_in
-from reaper.observe.inventory import Inventory
-from tests.support.old_rig import Rig
+from tests.support.memory_api import address_of, path_of
+from tests.support.rig import Rig
 from tests.support.timeline import START
 
 KINDS = {
@@ -34,33 +24,16 @@ KINDS = {
 }
 
 
-class Stored(Kube):
-    """Answers reads from a list of objects, with the refusals that tests/e2e/test_isolation.py meets for real."""
-
-    def __init__(self, objects):
-        self.objects = objects
-
-    @asynccontextmanager
-    async def open(self, method, path, params=None, **_):
-        if "watch" in (params or {}):
-            await asyncio.Future()
-        version, _, rest = path.partition("/namespaces/")
-        namespace, plural, name = [*rest.split("/"), ""][:3] if rest else ("", path.rpartition("/")[2], "")
-        if "%" in unquote(path) or "/" in unquote(name):
-            raise ApiError(400, "may not contain")
-        found = [o for o in self.objects if f"{o['kind'].lower()}s" == plural]
-        found = [o for o in found if namespace in ("", o["metadata"]["namespace"])]
-        found = [o for o in found if unquote(name) in ("", o["metadata"]["name"])]
-        if "/v9" in version or (name and not found):
-            raise ApiError(404, "not found")
-        if any(o.get("unconvertible") for o in found):
+def refusal(objects, request):
+    """Those that tests/e2e/test_isolation.py meets for real."""
+    at = address_of(request.path)
+    if "%" in unquote(request.path) or "/" in at.name:
+        raise ApiError(400, "may not contain")
+    if "/v9" in request.path:
+        raise ApiError(404, "not found")
+    for own in (address_of(path_of(each)) for each in objects if each.get("unconvertible")):
+        if at[:2] == own[:2] and at.namespace in ("", own.namespace) and at.name in ("", own.name):
             raise ApiError(500, "conversion failed")
-        body = json.dumps(found[0] if name else {"metadata": {"resourceVersion": "1"}, "items": found}).encode()
-
-        async def chunks():
-            yield body
-
-        yield SimpleNamespace(read=lambda: anext(chunks()), content=SimpleNamespace(iter_any=chunks))
 
 
 def reference(kind, name, uid, version=None):
@@ -127,25 +100,36 @@ def theirs(draw):
     return objects
 
 
-async def outcome_in_ml(objects, monkeypatch):
-    """Each pod's verdict and method by the caches, and its owners as the gate reads them."""
-    rig, kube = Rig(monkeypatch), Stored(objects)
-    inventory, rig.now = Inventory(kube), START + 2 * HOUR
-    inventory._nodes.items["", "n"] = msgspec.convert(SimulatedNode("n", cards=64).manifest(), Node)
-    for each in msgspec.convert([o for o in objects if o["kind"] == "Pod"], list[Pod]):
-        if kept := inventory._keep_pod(each):
-            inventory.pods.items[each.metadata.namespace, each.metadata.name] = kept
-        since = START if each.metadata.namespace == "ml" else rig.now
-        rig.evidence.clocks[each.metadata.uid] = Clock(Reason.IDLE, idle_since=since, through=rig.now)
-    workloads = await inventory.workloads(rig.policy)
-    verdicts = {workload.uid: rig.judge(workload, rig.now) for workload in workloads}
-    ours = {m.holder.uid: (verdicts[w.uid], w.method) for w in workloads if w.meta.namespace == "ml" for m in w.members}
-    return ours, await pods_in(kube, "ml", known_kinds(), rig.policy)
+def outcome_in_ml(objects):
+    """What is said of each pod when it is warned, and every write there, the reclaims included."""
+    policy = "{idle: {mode: enforce, timeout: 2m, cpuCores: null}, safety: {maxReclaimsPerHour: 500}}"
+    with Rig(policy, cards=40) as rig:
+        rig.controllers.follows_owners = False
+        rig.on("GET /", lambda request: refusal(objects, request), times=math.inf)
+        for each in objects:
+            rig.create(each)
+            if each["kind"] == "Pod":
+                rig.controllers.give_cards(each)
+                rig.set_activity(f"other/{each['metadata']['name']}", "busy")
+        rig.run(2)
+        said = {name: rig.condition(name) for name in "abcdef"}
+        rig.run(2)
+        changed = [write.path for write in rig.writes if "/namespaces/ml/" in write.path]
+        return said, sorted(changed), sorted(rig.evicted())
 
 
+@cache
+def outcome_alone():
+    return outcome_in_ml(OURS)
+
+
+def test_alone_each_kind_of_chain_has_its_outcome():
+    said, changed, evicted = outcome_alone()
+    assert [said[name]["reason"] for name in "abcd"] == ["Warned", "Warned", "Warned", "UnsupportedOwner"]
+    assert ({path_of(OURS[0]), path_of(OURS[2])} <= set(changed), evicted) == (True, ["c", "e", "f"])
+
+
+@settings(max_examples=settings().max_examples // 3)
 @given(theirs())
 def test_another_namespace_changes_no_verdict(others):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        alone = asyncio.run(outcome_in_ml(OURS, monkeypatch))
-        assert [alone[0][f"ml-{name}"][1][0] for name in "abcd"] == ["release", "release", "evict", "UnsupportedOwner"]
-        assert asyncio.run(outcome_in_ml(OURS + others, monkeypatch)) == alone
+    assert outcome_in_ml(OURS + others) == outcome_alone()

@@ -1,4 +1,4 @@
-import asyncio
+import math
 
 import msgspec
 import pytest
@@ -8,9 +8,6 @@ from bailiff.times import format_instant
 from bailiffctl.sandbox.gpus import SimulatedNode
 from reaper.model.signs import Life, Sign
 from reaper.observe.signs import kubeflow
-from reaper.observe.signs.cpu import CpuSource
-from reaper.observe.signs.metrics_api import MetricsApi
-from tests.support.old_rig import Rig
 from tests.support.timeline import HOUR, START, Timeline
 
 METRICS = "/apis/metrics.k8s.io/v1beta1"
@@ -50,13 +47,7 @@ def test_signs_and_doubts_only_postpone_and_only_up_to_the_hard_timeout(life, id
 
 def item(name="p", cpu=("1000000n",), age=10, window="15.02s"):
     containers = [{"name": ("main", "side")[n], "usage": {"cpu": cores}} for n, cores in enumerate(cpu)]
-    at = format_instant(START - age)
-    return {"metadata": {"name": name}, "timestamp": at, "window": window, "containers": containers}
-
-
-def survey(rig, *items):
-    rig.kube.documents |= {METRICS: {}, f"{METRICS}/namespaces/ml/pods": {"metadata": {}, "items": items}}
-    return asyncio.run(CpuSource(rig.kube, [MetricsApi(rig.kube)]).read(rig.workloads(), rig.policy, START))
+    return {"metadata": {"name": name}, "age": age, "window": window, "containers": containers}
 
 
 @pytest.mark.parametrize(
@@ -76,25 +67,27 @@ def survey(rig, *items):
         ([item(window="2h")], "unknown"),  # from before the container started
     ],
 )
-def test_what_the_metrics_api_says_of_a_pod(monkeypatch, items, expected):
-    life = survey(Rig(monkeypatch).add("p"), *items).lives["p"]
-    assert ("alive" if life.sign else "unknown" if life.doubt else "quiet") == expected
+def test_what_the_metrics_api_says_of_a_pod(new_rig, items, expected):
+    rig = new_rig("idle: {timeout: 5m}").add("p")
+    rig.cpu_samples = lambda: [each | {"timestamp": format_instant(rig.now - each["age"])} for each in items]
+    reasons = {"Active": "alive", "ActivityUnknown": "unknown", "WouldWarn": "quiet"}
+    assert reasons[rig.run(5).condition("p")["reason"]] == expected
 
 
-def test_a_pod_without_gpus_counts_if_it_would_go_too(monkeypatch):
+def test_a_pod_without_gpus_counts_if_it_would_go_too(new_rig):
     group = {"skypilot-cluster-name": "a"}
-    rig = Rig(monkeypatch).add("p", labels=group).add("head", {}, labels=group).add("other", {})
-    (life,) = survey(rig, item(), item("head", ["2"]), item("other", ["9"])).lives.values()
-    assert life == Life(Sign(START, "pod head used 2 CPU cores"))
+    rig = new_rig("idle: {timeout: 5m}").add("p", labels=group).add("head", {}, labels=group).add("other", {})
+    rig.set_cpu("head", 2).set_cpu("other", 9).run(5)
+    assert "pod head used 2 CPU cores" in rig.condition("p")["message"]
 
 
-def test_a_source_that_is_absent_is_ignored_and_one_that_fails_is_not(monkeypatch):
-    rig = Rig(monkeypatch).add("p")
-    source = CpuSource(rig.kube, [MetricsApi(rig.kube)])
-    absent = asyncio.run(source.read(rig.workloads(), rig.policy, START))
-    assert (absent.lives, absent.sources[0].present) == ({}, False)
-    rig.kube.documents[METRICS] = {}
-    assert "it answers 404" in asyncio.run(source.read(rig.workloads(), rig.policy, START)).lives["p"].doubt
+def test_a_source_that_is_absent_is_ignored_and_one_that_fails_is_not(new_rig):
+    rig = new_rig("idle: {mode: enforce, timeout: 5m}").add("p")
+    rig.refuse(f"{METRICS}$", 404, times=math.inf)
+    assert rig.run(7).evicted() == ["p"]
+    rig = new_rig("idle: {mode: enforce, timeout: 5m}").add("p")
+    rig.refuse(f"{METRICS}/namespaces", 404, times=math.inf)
+    assert (rig.run(7).evicted(), "it answers 404" in rig.condition("p")["message"]) == ([], True)
 
 
 def notebook(active, checked):

@@ -19,7 +19,6 @@ from reaper.client.published import last_sweep_of
 from reaper.model.chains import pod_link
 from reaper.model.reclaims import Hold, State
 from reaper.store.summary import Summary
-from tests.support.old_rig import Rig
 
 NOW = 1_800_000_000
 IDLE = f"since={format_instant(NOW - 3000)} deadline={format_instant(NOW + 600)}"
@@ -161,6 +160,6 @@ def test_in_a_narrow_terminal_names_stay_whole(capsys, monkeypatch):
     assert ("".join(lines).count(">"), max(map(len, lines)) <= 50) == (60, True)
 
 
-def test_an_evicted_pods_reclaim_keeps_its_owner(monkeypatch):
-    rig = Rig(monkeypatch).add("p", labels={"userName": "dana"}).run(90)
-    assert [(row.workload, row.owner) for row in report(state=rig.store.state).reclaims] == [("pod/p", "dana")]
+def test_an_evicted_pods_reclaim_keeps_its_owner(new_rig):
+    state = msgspec.convert(new_rig().add("p", labels={"userName": "dana"}).run(62).state(), State)
+    assert [(row.workload, row.owner) for row in report(state=state).reclaims] == [("pod/p", "dana")]

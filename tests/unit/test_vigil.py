@@ -1,33 +1,21 @@
+"""While a sweep's writes run long, readings go on."""
+
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
-from bailiff.policy.model import Policy, Telemetry
-from reaper.model.signs import Life, Sign
-from reaper.observe.observer import Observer, Vigil
+from tests.support.rig import ENFORCE
 
 
-@pytest.mark.parametrize("between", [Life(Sign(1, "typing")), Life(doubt="no answer")])
-def test_what_was_seen_while_a_sweep_ran_long_counts_in_the_next_one_alone(monkeypatch, between):
-    answers, policy = [Life(), between, Life()], Policy(telemetry=Telemetry(interval=0.01))
+@pytest.mark.parametrize(("cores", "earliest", "latest"), [(0, 60.5, 61), (2, 80.5, 82), (None, 61, 63)])
+def test_what_was_seen_while_a_sweep_ran_long_counts_in_the_next_one_alone(new_rig, cores, earliest, latest):
+    async def long_write(_):
+        rig.set_cpu("p", cores)
+        await asyncio.sleep(100)
+        rig.set_cpu("p", 0)
+        await asyncio.sleep(20)
 
-    async def sweeps():
-        all_given = asyncio.Event()
-
-        async def observe(self, *_):
-            self.lives["w"] = answers.pop(0) if answers else Life()
-            if not answers:
-                all_given.set()
-
-        monkeypatch.setattr(Observer, "observe", observe)
-        vigil = Vigil(None, SimpleNamespace(credentials=dict, kube=None), None)
-        await vigil.observe_fleet([], [], policy)
-        keeping = asyncio.create_task(vigil.keep(policy))
-        await asyncio.wait_for(all_given.wait(), 60)
-        keeping.cancel()
-        for expected in (between, Life()):
-            await vigil.observe_fleet([], [], policy)
-            assert vigil.lives == {"w": expected}
-
-    asyncio.run(sweeps())
+    rig = new_rig(ENFORCE).add("p").run(14)
+    rig.add("warned-early", annotations={"gpu-bailiff/idle-timeout": "10m"})
+    rig.on("POST .*/events", long_write)
+    assert earliest <= dict(rig.run(70).events("p"))["GPUReclaimed"] <= latest
