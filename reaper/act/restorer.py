@@ -106,8 +106,9 @@ class Restorer:
 
     def _reclaim_of(self, subject: Subject) -> Reclaim:
         """A link or a loan can outlast the state's memory of its reclaim."""
-        for reclaim in self.store.state.reclaims:
-            if reclaim.uid == subject.uid and abs(reclaim.at - subject.reclaimed_at) <= 1:  # a record is rounded
+        for reclaim in reversed(self.store.state.reclaims):
+            same_time = abs(reclaim.at - subject.reclaimed_at) <= 1  # a record's is rounded
+            if reclaim.uid == subject.uid and same_time and reclaim.outcome != "failed":
                 return reclaim
         api_version, kind, namespace, name, uid, _ = identity_in(subject)
         return Reclaim(

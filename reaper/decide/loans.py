@@ -69,9 +69,14 @@ def still_open(loans: Iterable[Loan], reclaims: Sequence[Reclaim], now: float) -
 
 def with_room(loans: Iterable[Loan], waiting: Sequence[Pod], placement: Placement) -> list[Loan]:
     """The loans that fit on GPUs that are free and that no waiting pod could use. The oldest loan is placed first."""
-    # One that would fit as things are waits for something else, so it keeps no more than its own room.
-    shapes = {repr(pod.spec): pod for pod in waiting if placement.place(pod, {}) is None}.values()
-    placement.close(lambda node: placement.is_full(node) or any(placement.could_ever_hold(node, pod) for pod in shapes))
+    lacking: dict[str, Pod] = {}  # by shape
+    for pod in waiting:
+        # One that would fit as things are waits for something else, so it keeps no more than its own room.
+        if (shape := repr(pod.spec)) not in lacking and placement.place(pod, {}) is None:
+            lacking[shape] = pod
+    placement.close(
+        lambda node: placement.is_full(node) or any(placement.could_ever_hold(node, pod) for pod in lacking.values())
+    )
     fitting, hopeless = [], set()
     for loan in loans:
         if (shape := repr(loan.pods)) not in hopeless:

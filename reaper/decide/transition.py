@@ -125,7 +125,8 @@ def _idle(state: WorkloadState, workload: Workload, found: e.Swept, through: flo
     """The rules for a workload whose GPUs are all idle, in the order in which they apply."""
     limit = state.worked_at + max(member.idle.keep_limit or NEVER for member in workload.members)
     verdict = _resting(state, found, workload.timeout.seconds, now)
-    verdict = verdict._replace(plan=terms_of(workload), keep_limit=limit, declined=state.declined)
+    declined = state.declined if state.declined > state.worked_at else 0  # work has made an earlier one void anyway
+    verdict = verdict._replace(plan=terms_of(workload), keep_limit=limit, declined=declined)
     if obstacle := _forbidding(state, workload, found, now):
         if obstacle.reason is Reason.RECLAIMED:  # the warning was carried out, and is not withdrawn
             state = state._replace(warning=None, withdrawn=None)
