@@ -37,7 +37,7 @@ class Kubelets:
         self._gpu_seconds, self._counted_at, self._devices_held = 0.0, time.time(), 0
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
-        self._thread = Thread(target=self._loop.run_until_complete, args=(self._run(),), daemon=True)
+        self._thread = Thread(target=self._run_loop, daemon=True)
         self._thread.start()
 
     def call(self, job: Coroutine[Any, Any, T]) -> T:
@@ -51,6 +51,11 @@ class Kubelets:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join(30)
 
+    def _run_loop(self) -> None:
+        # A Runner also ends the tasks of whatever `call` has started, such as the metrics API's connections.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._run())
+
     async def _run(self) -> None:
         changed = asyncio.Event()
         async with Kube(str(self._kubeconfig)) as kube:
@@ -59,7 +64,8 @@ class Kubelets:
             async def keep_up() -> NoReturn:
                 while True:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), 1)
+                        async with asyncio.timeout(1):  # Python 3.11's wait_for can swallow a cancellation
+                            await changed.wait()
                     changed.clear()
                     self.pods = list(pods.items.values())
                     await self._reconcile(kube, self.pods)

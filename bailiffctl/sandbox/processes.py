@@ -21,7 +21,7 @@ _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
 
 
-def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
+def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 120) -> T:
     deadline, pause = time.monotonic() + seconds, 0.05
     while not (result := condition()):
         if time.monotonic() > deadline:

@@ -161,10 +161,17 @@ class Story:
             {"train", "prepare", "patient", "unseen"} <= pods.keys(), "a pod that should have been left alone is gone"
         )
         state = manifests.plain("ConfigMap", names.STATE_CONFIGMAP, names.NAMESPACE)
-        summary = msgspec.json.decode(dig(self._api.get(state), "data", "summary.json"))
-        reason, utilization = summary["pods"].get(pods["train"].metadata.uid[:13], ("", 0))
-        expect(reason == "Busy", "the Job was not seen to be busy")
-        say(f"{reason}, at {utilization}% utilisation.", lead="   Left alone: job/train    ", colour="green")
+
+        def utilization() -> object:
+            summary = msgspec.json.decode(dig(self._api.get(state), "data", "summary.json"))
+            reason, percent = summary["pods"].get(pods["train"].metadata.uid[:13], ("", 0))
+            return reason == "Busy" and percent
+
+        say(
+            f"Busy, at {wait_for(utilization, 'the Job to be seen working')}% utilisation.",
+            lead="   Left alone: job/train    ",
+            colour="green",
+        )
         for target, expected in (("job/prepare", "Active"), ("pod/patient", "Idle"), ("pod/unseen", "NoTelemetry")):
             name = target.partition("/")[2]
             posted, text = wait_for(lambda: conditions.read(self._pods()[name]), f"a verdict on {name}")  # noqa: B023

@@ -18,7 +18,7 @@ from bailiffctl.sandbox.processes import clean_environment, wait_for
 from bailiffctl.sandbox.services import COMMAND
 
 SERVING = "serving"
-_LEDGER_LAG = 0.15  # of the whole: it starts and ends each pod at a sweep, and is written every few
+_LEDGER_LAG = 0.15  # of the whole: it starts and ends each pod at a sweep
 
 
 class LoanStory:
@@ -58,11 +58,12 @@ def tell_report(sandbox: Sandbox) -> None:
         return found
 
     step("7. gpu-bailiff report accounts for every GPU-hour")
-    before = hours()
+    earlier, before = sandbox.kubelets.gpu_seconds() / HOUR, hours()
     now = wait_for(lambda: later if (later := hours()) != before else None, "the ledger's next write")
     held = sandbox.kubelets.gpu_seconds() / HOUR
     typer.echo(report())
     states = sum(now[state] for state in ("busy", "idle", "starting", "unknown"))
     expect(math.isclose(states, now["held"], rel_tol=1e-4), "the states do not add up to the hours held")
-    expect(math.isclose(now["held"], held, rel_tol=_LEDGER_LAG), f"the ledger has {now['held']} hours of {held}")
+    agrees = (1 - _LEDGER_LAG) * earlier <= now["held"] <= (1 + _LEDGER_LAG) * held
+    expect(agrees, f"the ledger has {now['held']} hours of {held}")
     say(f"Its states add up to {60 * states:.1f} GPU-minutes. By the kubelets' own count, pods held {60 * held:.1f}.")

@@ -9,7 +9,7 @@ from bailiffctl.sandbox.services import COMMAND
 from tests.support import cli
 
 
-def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
+def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind(tmp_path):
     env = clean_environment() | {"GPU_BAILIFF_SANDBOX_BIN": str(binaries())}
     # A shell that runs the tests in the background has them ignore SIGINT, and a child would inherit that.
     options = {
@@ -17,7 +17,11 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
         "text": True,
         "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     }
-    with subprocess.Popen([*COMMAND, "demo", "--keep"], env=env, **options) as demo:
+    errors = tmp_path / "stderr"
+    with (
+        errors.open("w") as stderr,
+        subprocess.Popen([*COMMAND, "demo", "--keep"], env=env, stderr=stderr, **options) as demo,
+    ):
         try:
             output = ""
             while "bailiff dashboard" not in output and (line := demo.stdout.readline()):
@@ -36,7 +40,7 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
                 "GPURestored",
                 "Its states add up to",
             ):
-                assert words in output
+                assert words in output, errors.read_text()
             kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
             children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
             assert len(children) == 7
@@ -44,5 +48,6 @@ def test_the_demo_tells_its_story_stays_up_and_leaves_nothing_behind():
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
+    assert errors.read_text() == ""
     assert [pid for pid in children if Path(f"/proc/{pid}").exists()] == []
     assert not kubeconfig.parent.exists()
