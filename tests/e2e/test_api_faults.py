@@ -13,6 +13,7 @@ from bailiffctl.sandbox.processes import free_port, wait_for
 from tests.support import custom_kinds
 from tests.support.custom_kinds import custom
 from tests.support.proxy import proxied
+from tests.support.skipping import STEP, SkippingWorld
 from tests.support.world import World
 
 REPLICAS = ("spec", "replicas")
@@ -30,6 +31,7 @@ def sandbox(bare):
 
 def test_429_and_410_are_survived_and_a_quiet_sweep_costs_no_call_per_pod(sandbox):
     with World(sandbox) as world, proxied(sandbox) as (proxy, server):
+        world.policy(telemetry={"maxGap": "5m"})  # or a stall would be written to each pod
         world.node(cards=16)
         for number in range(12):
             world.workload("Deployment", f"busy-{number}", activity="busy")
@@ -38,6 +40,7 @@ def test_429_and_410_are_survived_and_a_quiet_sweep_costs_no_call_per_pod(sandbo
         world.sweeps(3)
         proxy.seen.clear()
         world.sweeps(5)
+        wait_for(lambda: any("leases" in request.path for request in proxy.seen), "the Lease to be renewed")
         assert {request.path.split("/")[-2] for request in proxy.seen if "watch" not in request.query} == {
             "configmaps",
             "leases",
@@ -61,36 +64,37 @@ def test_429_and_410_are_survived_and_a_quiet_sweep_costs_no_call_per_pod(sandbo
 
 
 def test_behind_silent_watches_the_gate_still_sees_the_truth(sandbox):
-    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
-        world.policy(idle={"timeout": "10s", "warnBefore": "5s"})
+    with SkippingWorld(sandbox) as world, proxied(sandbox) as (proxy, server):
         world.node(cards=8)
         grown, extended = (world.workload("Deployment", name) for name in ("grown", "extended"))
         world.pod("control")
         world.running(None, 3)
         world.reaper(server=server)
         for app in ("grown", "extended", "control"):
-            world.verdict(app, "Idle", "Warned")
+            world.skip_to(app, "Warned")
         proxy.on_watch = lambda request: "silence"
         world.api.patch(grown, {"spec": {"replicas": 2}})
-        world.annotate(extended, names.IDLE_TIMEOUT, "4h")
-        world.gone("control")
+        world.annotate(extended, names.IDLE_TIMEOUT, "20h")
+        world.skip_until(lambda: world.reclaims("control"), "the one that has not changed to go")
+        world.skip(STEP)
         world.sweeps(4)
         assert [world.field(item, *REPLICAS) for item in (grown, extended)] == [2, 1]
         proxy.on_watch = lambda request: "pass"  # for new connections; the old ones stay silent
-        wait_for(lambda: world.verdict("extended", "Idle", "Warned")[0].timeout == 4 * 3600, "it to notice the silence")
-        world.until(grown, REPLICAS, 0)
+        wait_for(
+            lambda: world.verdict("extended", "Idle", "Warned")[0].timeout == 20 * 3600, "it to notice the silence"
+        )
+        world.skip_to_reclaim("grown")
 
 
 def test_the_emergency_stop_does_not_wait_for_a_watch(sandbox):
-    with World(sandbox) as world, proxied(sandbox) as (proxy, server):
-        world.policy(idle={"timeout": "8s", "warnBefore": "4s"})
+    with SkippingWorld(sandbox) as world, proxied(sandbox) as (proxy, server):
         world.node()
         world.pod("idle")
         world.reaper(server=server)
-        world.verdict("idle", "Idle", "Warned")
+        world.skip_to("idle", "Warned")
         proxy.on_watch = lambda request: "silence" if request.path.endswith("/configmaps") else "pass"
         world.api.put(manifests.policy("idle: {mode: observe}"))
-        wait_for(
+        world.skip_until(
             lambda: sum(request.path.endswith(names.POLICY_CONFIGMAP) for request in proxy.seen) >= 2,
             "two tries at the gate",
         )
@@ -103,7 +107,7 @@ def test_a_leader_killed_between_any_two_writes_leaves_it_restorable(sandbox, di
         world.node()
         deployment = world.workload("Deployment", "d", {"replicas": 2})
         scaler = world.create(custom(world, "scaledobjects", "s", scaleTargetRef={"name": "d"}))
-        reaper, stopped = world.reaper(lease="3s", server=server), []
+        reaper, stopped = world.reaper(server=server), []
 
         def stop_there(request):
             audited = '"audit"' in reaper.log.read_text()
@@ -114,7 +118,7 @@ def test_a_leader_killed_between_any_two_writes_leaves_it_restorable(sandbox, di
 
         proxy.instead = stop_there
         wait_for(lambda: stopped, "the reclaim to get there")
-        reaper.kill()
+        world.kill(reaper)
         assert world.field(deployment, *REPLICAS) == (2 if dies_before == "deployments" else 0)
         successor = world.reaper()
         world.until(deployment, REPLICAS, 0)
@@ -166,7 +170,7 @@ def test_leaders_killed_amid_a_group_and_a_restore_do_each_once_and_mail_each_on
         lender = world.workload("Deployment", "lender", annotations={names.NOTIFY: "lender"})
 
         def kill_a_leader_at(is_there):
-            reaper, stopped = world.reaper(lease="3s", server=server), []
+            reaper, stopped = world.reaper(server=server), []
 
             def instead(request):
                 writes = request.method != "GET" and "dryRun" not in request.query and "leases" not in request.path
@@ -175,13 +179,13 @@ def test_leaders_killed_amid_a_group_and_a_restore_do_each_once_and_mail_each_on
 
             proxy.instead = instead
             wait_for(lambda: stopped, "the leader to get there")
-            reaper.kill()
+            world.kill(reaper)
 
         kill_a_leader_at(lambda request: request.path.endswith("/b/eviction"))
         wait_for(lambda: len(world.pods("gang")) == 1, "half the group to be gone")
         borrower = world.pod("borrower", {"nvidia.com/gpu": 3}, activity="busy", node=node)
 
-        lending = world.reaper(lease="3s")
+        lending = world.reaper()
         world.running("borrower")
         inbox.wait_for("lender@example.com")
         lending.stop()
@@ -191,13 +195,14 @@ def test_leaders_killed_amid_a_group_and_a_restore_do_each_once_and_mail_each_on
         kill_a_leader_at(lambda request: request.path.endswith("/events"))  # restored, and not yet noted
         assert world.field(lender, *REPLICAS) == 1
         world.api.patch(lender, {"spec": {"replicas": 0}})  # a person's own change
-        world.reaper(lease="3s")
+        world.reaper()
         wait_for(lambda: "loans" not in world.stored(), "the loan to be closed")
+        wait_for(lambda: len(inbox.to("lender@example.com")) > 1, "the restore to be told")
         world.sweeps(12)
 
         assert world.field(lender, *REPLICAS) == 0
         assert 1 <= len(inbox.to("gang@example.com")) <= 2  # the rest of the group was a reclaim of its own
-        assert len(inbox.to("lender@example.com")) == 1
+        assert ["was scaled" in mail.subject for mail in inbox.to("lender@example.com")] == [True, False]
         (row,) = [
             r for r in json.loads(world.cli("report", "-o", "json").stdout)["rows"] if r["name"] == world.namespace
         ]

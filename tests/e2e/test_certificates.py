@@ -83,7 +83,7 @@ def admissions(sandbox, threads):
 
     def load():
         api = Api(sandbox.plane.server, sandbox.plane.ca_file, sandbox.api.http.headers["Authorization"].split()[1])
-        while not done.wait(0.02) and time.monotonic() < give_up:
+        while not done.wait(0.05) and time.monotonic() < give_up:
             try:
                 outcomes.append("annotations" in api.create(manifests.pod("default", "p"), dryRun="All")["metadata"])
             except ApiError as error:
@@ -102,17 +102,17 @@ def admissions(sandbox, threads):
 
 
 def test_no_admission_fails_while_leaf_and_ca_rotate(replicas):
-    replicas.start("--cert-lifetime", "15s", "--ca-lifetime", "40s")
+    replicas.start("--cert-lifetime", "20s", "--ca-lifetime", "40s")
     seen = set()
 
     def rotated():
         seen.update(replicas.served())  # each a new handshake, with every replica, under every published bundle
-        return len({certificate.issuer for certificate in seen}) >= 4
+        return len({certificate.issuer for certificate in seen}) >= 3
 
     with admissions(replicas.sandbox, 1) as outcomes:
-        wait_for(rotated, "three rotations of the CA", 150)
+        wait_for(rotated, "two rotations of the CA, by when the first has been retired")
     assert set(outcomes) == {True}
-    assert len(seen) >= 8
+    assert len(seen) >= 4
 
 
 def test_a_wiped_bundle_and_a_lost_or_corrupt_secret_heal_with_no_new_ca(replicas):

@@ -63,7 +63,8 @@ def test_servers_are_kept_by_activity_and_stopped_and_started_through_the_hub(wo
     world.reaper()
 
     wait_for(lambda: list(hub.servers(ODD)) == [""] and not hub.servers("tab"), "two servers to be stopped")
-    assert (world.api.get(second), reason_of(world, typing)) == (None, "Active")
+    assert world.api.get(second) is None
+    wait_for(lambda: reason_of(world, typing) == "Active", "the activity to count")
     reclaims = {tuple(entry["server"]): entry for entry in world.stored()["reclaims"]}
     assert (reclaims.keys(), reclaims["tab", ""]["at"] >= started + 8) == ({(ODD, "second"), ("tab", "")}, True)
     assert "unexpectedly" not in hub.log.read_text() and "stopped, with exit code" not in hub.log.read_text()

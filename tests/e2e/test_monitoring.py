@@ -11,7 +11,8 @@ from tests.support import ROOT
 from tests.support.servers import http_server
 
 
-def test_notices_go_once_per_workload_to_the_right_receivers(world):
+def test_notices_go_once_per_workload_to_the_right_receivers(skipping):
+    world = skipping
     received, failures = {"/slack": [], "/json": [], "/flaky": [], "/elsewhere": []}, [503]
 
     async def receiver(request):
@@ -34,18 +35,22 @@ def test_notices_go_once_per_workload_to_the_right_receivers(world):
             {"urlKey": "flaky", "events": ["reclaim"]},
             {"urlKey": "elsewhere", "namespaces": ["another"]},
         ]
-        world.policy(idle={"timeout": "8s", "warnBefore": "4s"}, notify=notify)
+        world.policy(notify=notify)
         world.node()
         world.workload("Deployment", "lab", {"replicas": 2})
         world.pod("resumes")
         reaper = world.reaper()
-        world.verdict("resumes", "Warned")
+        for app in ("lab", "resumes"):
+            world.skip_to(app, "Warned")
+        wait_for(lambda: len(received["/slack"]) == len(received["/json"]) == 2, "the warnings")
         world.set_activity("resumes", "busy")
+        world.event("resumes", "GPUIdleWithdrawn")
+        world.skip_to_reclaim("lab")
         wait_for(lambda: received["/flaky"] and len(received["/slack"]) == len(received["/json"]) == 4, "the notices")
 
     notices = {(notice["name"], notice["event"]): notice for notice in received["/json"]}
     assert notices.keys() == {("lab", "warning"), ("lab", "reclaim"), ("resumes", "warning"), ("resumes", "withdrawal")}
-    assert notices["lab", "warning"]["command"] == f"kubectl bailiff extend -n {world.namespace} deployment/lab 32s"
+    assert notices["lab", "warning"]["command"] == f"kubectl bailiff extend -n {world.namespace} deployment/lab 8h"
     assert notices["lab", "reclaim"]["command"] == f"kubectl bailiff restore -n {world.namespace} deployment/lab"
     assert (notices["lab", "warning"]["gpus"], bool(notices["lab", "warning"]["deadline"])) == (2, True)
     assert all(

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from bailiff import names
+from bailiff.times import MINUTE
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.api import path_of
 from bailiffctl.sandbox.inbox import Inbox
@@ -24,11 +25,9 @@ KEY = "hush" * 8
 
 
 @pytest.fixture
-def inbox(world):
-    world.api.delete(OUTBOX)
+def inbox():
     with Inbox() as inbox:
         yield inbox
-    world.api.delete(OUTBOX)
 
 
 def stored(world):
@@ -81,41 +80,42 @@ def test_the_submitter_of_any_kind_is_found_and_doctor_lists_the_rest(world, inb
     assert ("550 no such user" in gone.stdout, "outside contacts.domains" in outside.stderr) == (True, True)
 
 
-def test_notices_outlive_the_leader_and_an_outage_and_none_comes_twice(world, inbox):
+def test_notices_outlive_the_leader_and_an_outage_and_none_comes_twice(skipping, inbox):
     def kinds(person):
         return ["reclaim" if " was " in mail.subject else "warning" for mail in inbox.to(f"{person}@example.com")]
 
+    world = skipping
     world.secret(smtp=inbox.url)
-    # A failover sets each idle clock back by its own length, which the time before the warning must outlast.
-    idle = {"timeout": "18s", "warnBefore": "1s", "requireNotice": True}
-    world.policy(idle=idle | {"reclaimWhen": "contended"}, telemetry={"maxGap": "30s"}, notify=[MAIL], **PEOPLE)
+    world.policy(idle={"requireNotice": True, "reclaimWhen": "contended"}, notify=[MAIL], **PEOPLE)
     world.node()
     inbox.refusals["late@example.com"] = "451 later"
     pods = {name: world.pod(name, annotations={names.NOTIFY: name}) for name in ("told", "late", "unsaid")}
-    leader = world.reaper("5s")
-    world.sweeps(1)
-    world.reaper("5s")
-    world.verdict("told", "NotContended")
-    world.verdict("unsaid", "NotContended")
+    leader = world.reaper()
+    world.skip_to("told", "NotContended")
+    world.skip_to("unsaid", "NotContended")
     world.verdict("late", "NotTold")
     assert "451 later" in world.event("late", "GPUNotTold")["message"]
-    leader.kill()
+    world.noted()
+    world.kill(leader)
 
     # As if the leader had recorded and made one more reclaim, and died before it could say so.
     uid = pods["unsaid"]["metadata"]["uid"]
-    reclaim = {"at": time.time(), "namespace": world.namespace, "kind": "Pod", "name": "unsaid", "uid": uid}
-    reclaim |= {"verb": "evict", "gpus": 1, "freeBy": time.time() + 60, "pod": uid}
+    reclaim = {"at": world.now(), "namespace": world.namespace, "kind": "Pod", "name": "unsaid", "uid": uid}
+    reclaim |= {"verb": "evict", "gpus": 1, "freeBy": world.now() + 60, "pod": uid}
     world.api.patch(STATE, {"data": {"state.json": json.dumps(world.stored() | {"reclaims": [reclaim]})}})
     world.api.delete(pods["unsaid"])
     inbox.refusals.clear()
-    world.verdict("late", "NotContended")
+    world.reaper()
+    world.skip_to("late", "NotContended")
     inbox.wait_for("unsaid@example.com", "was evicted")
     assert [kinds(person) for person in pods] == [["warning"], ["warning"], ["warning", "reclaim"]]
     assert world.verdicts("told")[0][0].reason == "NotContended"
 
 
-def test_a_receiver_that_recovers_gets_only_what_is_true_and_no_sooner_than_it_asked(world, inbox):
+def test_a_receiver_that_recovers_gets_only_what_is_true_and_no_sooner_than_it_asked(skipping):
+    world = skipping
     received, asked_at = {"/hangs": [], "/throttles": [], "/links": []}, []
+    pause = 3000  # longer than the notice period
 
     async def receiver(request):
         notice = await request.json()
@@ -123,21 +123,26 @@ def test_a_receiver_that_recovers_gets_only_what_is_true_and_no_sooner_than_it_a
             await asyncio.sleep(5)
             return web.Response(status=503)
         if request.path == "/throttles" and not asked_at:
-            asked_at.append(time.time())
-            return web.Response(status=429, headers={"Retry-After": "8"})
-        received[request.path].append(notice | {"at": time.time()})
+            asked_at.append(world.now())
+            return web.Response(status=429, headers={"Retry-After": str(pause)})
+        received[request.path].append(notice | {"at": world.now()})
         return web.Response()
 
+    world.policy(idle={"timeout": "2s"})
     world.node()
     world.pod("before")
     world.reaper()
-    world.gone("before")
+    world.freed("before")
     assert world.api.get(OUTBOX) is None
     with http_server(world.sandbox, receiver) as address:
         world.secret(**{path[1:]: f"http://{address}{path}" for path in received}, **{"portal-key": KEY})
         notify = [{"urlKey": path[1:], "links": path == "/links"} for path in received]
-        world.policy(idle={"timeout": "4s", "warnBefore": "2s"}, notify=notify, **PEOPLE)
+        world.policy(idle={"timeout": "1h", "warnBefore": "30m"}, notify=notify, **PEOPLE)
         world.workload("Deployment", "lab")
+        world.skip_to("lab", "Warned", step=10 * MINUTE)
+        wait_for(lambda: received["/links"] and asked_at, "the warning to be sent")
+        world.skip_to_reclaim("lab", step=10 * MINUTE)
+        world.skip_until(lambda: received["/throttles"], "the pause to end", step=10 * MINUTE)
         wait_for(lambda: all(got and got[-1]["event"] == "reclaim" for got in received.values()), "the reclaim notices")
 
     assert {path: [(notice["event"], "link" in notice) for notice in got] for path, got in received.items()} == {
@@ -145,4 +150,4 @@ def test_a_receiver_that_recovers_gets_only_what_is_true_and_no_sooner_than_it_a
         "/throttles": [("reclaim", False)],
         "/links": [("warning", True), ("reclaim", True)],
     }
-    assert received["/throttles"][0]["at"] >= asked_at[0] + 8
+    assert received["/throttles"][0]["at"] >= asked_at[0] + pause

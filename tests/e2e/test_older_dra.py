@@ -40,7 +40,7 @@ def test_claims_are_counted_and_judged_in_v1beta1(older):
     with World(older) as world:
         node = world.node(cards=2, scenario="dra-labels", resources={"example.com/other": 1})
         world.policy(requests={"maxGpusPerPod": 1})
-        reaper = world.reaper()
+        world.reaper()
 
         def claim(name, count=1):
             asked = {"requests": [{"name": "r", "deviceClassName": "gpu.nvidia.com", "count": count}]}
@@ -63,7 +63,7 @@ def test_claims_are_counted_and_judged_in_v1beta1(older):
             world.api.patch(claim(activity), {"status": {"allocation": {"devices": {"results": [result]}}}}, "status")
             world.create(pod(activity, activity=activity, nodeName=node.name))
         world.event("idle", "GPUReclaimed")
-        assert reaper.metric("gpu_bailiff_gpus", state="busy") == 1
+        world.counted("gpus", 1, state="busy")
         assert world.running("busy")
 
         async def examine():

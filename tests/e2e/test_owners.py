@@ -289,7 +289,8 @@ def test_what_fights_back_is_named_and_left_alone_but_a_person_just_gets_a_fresh
     assert [entry["at"] for entry in world.stored()["reclaims"] if entry["name"] == "manual"][2] >= restored + 3
     assert world.field(synced, *REPLICAS) == 1
     assert "has not removed the pods" in world.event("deaf", "GPUNotFreed")["message"]
-    assert len(world.events("deaf", "GPUIdle")) == 2  # one on the job, one on its pod
+    reasons = [event["reason"] for event in world.events("deaf")]
+    assert "GPUIdle" not in reasons[reasons.index("GPUReclaimed") :]
 
 
 def test_a_scaler_is_unpaused_after_a_second_reclaim(world):

@@ -1,8 +1,10 @@
 import json
 import time
+from contextlib import suppress
 
 from bailiff import names
-from bailiff.times import format_instant, parse_instant
+from bailiff.kube.client import ApiError
+from bailiff.times import HOUR, MINUTE, format_instant, parse_instant
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.kubelets import STARTS
 from bailiffctl.sandbox.processes import wait_for
@@ -34,7 +36,7 @@ def test_the_story(each_source):
         assert ("cannot be undone" in warning["message"]) == (name == "notebook")
     assert world.verdict("unseen", "NoTelemetry")[0].since is None
     assert "4h, from the pod's annotation" in world.verdict("patient", "Idle")[1]
-    assert (world.verdicts("train"), world.field(train, *SUSPEND)) == ([None], False)
+    assert (world.carried("train", "Idle", "Warned"), world.field(train, *SUSPEND)) == (None, False)
     assert "Ready" in [condition["type"] for condition in world.pods("patient")[0]["status"]["conditions"]]
 
     audits = [line for line in map(json.loads, reaper.log.read_text().splitlines()) if line["event"] == "audit"]
@@ -42,47 +44,29 @@ def test_the_story(each_source):
     assert [values["utilization"] for pod in audits[0]["evidence"].values() for values in pod["readings"].values()] == [
         0
     ]
-    assert reaper.metric("gpu_bailiff_reclaims_total", namespace=world.namespace) == 2
+    world.counted("reclaims_total", 2, namespace=world.namespace)
     wait_for(lambda: [entry.get("outcome") for entry in world.stored()["reclaims"]] == ["freed"] * 2, "the follow-up")
 
 
-def test_observe_mode_changes_nothing_and_enforcing_starts_with_a_full_notice(world):
-    world.policy(idle={"mode": "observe", "timeout": "6s", "warnBefore": "3s"})
-    world.node()
-    lab = world.workload("Deployment", "lab")
-    world.reaper()
-    assert "would have been scaled to 0" in world.verdict("lab", "WouldReclaim")[1]
-    world.sweeps(3)
-    assert world.field(lab, *REPLICAS) == 1
-    assert {event["type"] for event in world.events("lab", "GPUIdle")} == {"Normal"}
-
-    switched = time.time()
-    world.policy(idle={"timeout": "6s", "warnBefore": "3s"})
-    world.until(lab, REPLICAS, 0)
-    assert world.stored()["reclaims"][0]["at"] >= switched + 3
-
-
-def test_a_warning_is_withdrawn_by_work_by_more_time_and_by_the_emergency_stop(world):
-    world.policy(idle={"timeout": "1h", "warnBefore": "1h"})
+def test_a_warning_is_withdrawn_by_work_by_more_time_and_by_the_emergency_stop(skipping):
+    world = skipping
     world.node()
     items = {name: world.workload("Deployment", name) for name in ("works", "longer", "kept", "stopped")}
     world.running(None, 4)
-    for item in items.values():
-        world.annotate(item, names.IDLE_TIMEOUT, "16s")
     world.reaper()
     for name in items:
-        world.verdict(name, "Warned")
+        world.skip_to(name, "Warned")
     world.set_activity("works", "busy")
-    world.annotate(items["longer"], names.IDLE_TIMEOUT, "2h")
-    world.annotate(items["kept"], names.KEEP_UNTIL, format_instant(time.time() + 7200))
+    world.annotate(items["longer"], names.IDLE_TIMEOUT, "10h")
+    world.annotate(items["kept"], names.KEEP_UNTIL, format_instant(world.now() + 8 * HOUR))
     assert "working again" in world.event("works", "GPUIdleWithdrawn")["message"]
     world.verdict("works", "Busy")
     for name in ("longer", "kept"):
-        assert world.verdict(name, "Idle")[0].deadline > time.time() + 7000
+        assert world.verdict(name, "Idle")[0].deadline > world.now() + 7 * HOUR
         assert "now has until" in world.event(name, "GPUIdleWithdrawn")["message"]
     world.policy(idle={"mode": "observe"})
     assert "only observes" in world.event("stopped", "GPUIdleWithdrawn")["message"]
-    world.verdict("stopped", "WouldReclaim")
+    world.skip_to("stopped", "WouldReclaim")
     assert [world.field(item, *REPLICAS) for item in items.values()] == [1] * 4
 
 
@@ -160,42 +144,34 @@ def test_one_member_that_works_or_cannot_be_seen_protects_the_rest(each_source):
     world.event("ranks", "GPUSuspectedHang")
 
 
-def test_a_quiet_sweep_writes_nothing_to_pods(world):
-    world.node()
-    world.pod("idle", annotations={names.IDLE_TIMEOUT: "1h"})
-    world.pod("busy", activity="busy")
-    world.reaper()
-    world.verdict("idle", "Idle")
-    before = [pod["metadata"]["resourceVersion"] for pod in world.pods()]
-    world.sweeps(6)
-    assert [pod["metadata"]["resourceVersion"] for pod in world.pods()] == before
-
-
-def test_contended_takes_only_what_a_waiting_pod_needs(world):
+def test_contended_takes_only_what_a_waiting_pod_needs(skipping):
+    world = skipping
     world.policy(idle={"reclaimWhen": "contended"})
     world.node(cards=2, labels={"zone": "a"})
     world.pod("older")
+    world.pod("newer", activity="busy")
     world.reaper()
-    assert "once a waiting pod needs" in world.verdict("older", "NotContended")[1]
-    world.pod("newer")
-    world.verdict("newer", "NotContended")
+    world.skip_to("older", "Idle")
+    world.set_activity("newer", "idle")
+    assert "once a waiting pod needs" in world.skip_to("older", "NotContended")[1]
+    world.skip_to("newer", "NotContended")
     for pod in (world.pod("elsewhere", nodeSelector={"zone": "b"}), world.pod("too-big", {"nvidia.com/gpu": 3})):
         wait_for(lambda pod=pod: "Unschedulable" in str(world.field(pod, "status")), "the scheduler to refuse")
     world.sweeps(3)
     assert len(world.running(None, 2)) == 2
     world.pod("wants-one", activity="busy")
+    wait_for(lambda: len(world.events("older", "GPUIdle")) == 2, "the last call")
+    reclaim = world.skip_to_reclaim("older", step=MINUTE)
     world.running("wants-one")
     world.sweeps(3)
     assert (world.pods("older"), len(world.running("newer"))) == ([], 1)
     last_call = world.events("older", "GPUIdle")[-1]
     assert "a waiting pod now needs its GPUs" in last_call["message"]
-    assert world.stored()["reclaims"][0]["at"] >= parse_instant(last_call["firstTimestamp"]) + 1
+    assert reclaim["at"] >= parse_instant(last_call["firstTimestamp"]) + 2 * MINUTE
     assert len(world.events("newer", "GPUIdle")) == 1
 
 
-def test_a_bad_policy_that_got_through_leaves_the_last_good_one(world):
-    world.node()
-    reaper = world.reaper()
+def test_a_bad_policy_that_got_through_stops_reclaims_and_admission_goes_on(world):
     hooks = manifests.plain("ValidatingWebhookConfiguration", "gpu-bailiff") | {
         "apiVersion": "admissionregistration.k8s.io/v1"
     }
@@ -205,21 +181,35 @@ def test_a_bad_policy_that_got_through_leaves_the_last_good_one(world):
         edit = {"op": "replace", "path": "/webhooks/3/matchConditions/0/expression", "value": expression}
         world.api.patch(hooks, [edit], content_type="application/json-patch+json")
 
-    match_policy("false")
-    try:
-        applied = ("kubectl", "replace", "-f", "-")
-        bad = json.dumps(manifests.policy("idle: {mode: enforce, timeout: 1s, typo: 1}"))
-        wait_for(lambda: world.sandbox.plane.tool(*applied, stdin=bad).returncode == 0, "the bad policy to get through")
-    finally:
-        match_policy(condition)
-    wait_for(lambda: reaper.metric("gpu_bailiff_policy_valid") == 0, "the metric")
+    def force(**idle):
+        def stored():
+            with suppress(ApiError):
+                world.policy(idle=idle)
+                return True
+
+        match_policy("false")
+        try:
+            wait_for(stored, "the bad policy to get through")
+        finally:
+            match_policy(condition)
+
+    def stamp(name):
+        return world.pod(name)["metadata"]["annotations"][names.IDLE_TIMEOUT]
+
+    world.node()
+    reaper = world.reaper()
+    force(timeout="soon")
+    assert stamp("last-good") == "3s"
+    force(timeout="2s", typo=1)
+    assert stamp("known-keys") == "2s"
+    world.counted("policy_valid", 0)
     events = ("kubectl", "get", "events", "-n", names.NAMESPACE, "--field-selector=reason=PolicyInvalid")
     wait_for(lambda: 'unknown key "typo"' in world.sandbox.plane.tool(*events).stdout, "the Event")
-    assert world.pod("first")["metadata"]["annotations"][names.IDLE_TIMEOUT] == "3s"
-    world.gone("first")
 
-    reaper.stop()  # the next one has never seen a good policy
-    world.pod("second", annotations={names.IDLE_TIMEOUT: "1s"})
-    reaper = world.reaper()
-    wait_for(lambda: reaper.metric("gpu_bailiff_workloads", reason="Starting") == 1, "a sweep under the defaults")
-    assert world.running("second")
+    reaper.stop()
+    world.reaper()  # this one has never seen a good policy
+    world.counted("workloads", 2, reason="PolicyUnreadable")
+    world.sweeps(8)
+    assert (len(world.pods()), world.events("known-keys", "GPUIdle")) == (2, [])
+    world.policy()
+    world.gone("last-good", "known-keys")

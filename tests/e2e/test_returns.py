@@ -53,14 +53,16 @@ def test_a_loan_goes_only_for_a_pod_that_would_fit_and_comes_back_by_itself(worl
 
 
 def test_free_it_now_waives_only_the_idleness_that_it_was_about_and_a_request_undoes_only_its_reclaim(world):
-    world.policy(idle={"timeout": "1h", "warnBefore": "15m"}, telemetry={"maxGap": "3s"})
+    world.policy(idle={"timeout": "1h", "warnBefore": "15m"}, telemetry={"maxGap": "5m"})
     world.node()
     lab, busy = (
         world.workload("Deployment", "lab", {"replicas": 2}),
         world.workload("Deployment", "busy", activity="busy"),
     )
+    world.running(None, 3)
     world.reaper()
-    world.verdict("lab", "Idle")
+    world.counted("workloads", 1, reason="Idle")
+    world.sweeps(4)  # the annotation has whole seconds, and must be later than the start of the idleness
     for item in (lab, busy):
         world.annotate(item, names.RELEASE_ASKED, format_instant(time.time()))
     world.gone("lab")
@@ -80,7 +82,6 @@ def test_free_it_now_waives_only_the_idleness_that_it_was_about_and_a_request_un
     assert world.field(lab, *REPLICAS) == 0
     ask(at)
     world.running("lab", 2)
-    for app in ("lab", "busy"):
-        world.verdict(app, "Idle")
-    world.sweeps(2)
+    world.counted("workloads", 2, reason="Idle")
+    world.sweeps(4)
     assert [(entry["name"], entry["outcome"]) for entry in world.stored()["reclaims"]] == [("lab", "restored")]

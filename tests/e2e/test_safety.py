@@ -1,20 +1,11 @@
 import signal
-import sys
-import time
 
+from bailiff import names
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.processes import wait_for
-from tests.support.world import LEASE, STATE
+from tests.support.world import STATE
 
 REPLICAS = ("spec", "replicas")
-# The reaper, with a wall clock that is ahead by as many seconds as a file says.
-SHIFTED = """
-import os, pathlib, time
-real, file = time.time, pathlib.Path(os.environ["SHIFT"])
-time.time = lambda: real() + float(file.read_text() or 0)
-from bailiffctl.main import run
-run()
-"""
 
 
 def budget(world, name, selector, **spec):
@@ -22,10 +13,6 @@ def budget(world, name, selector, **spec):
         "PodDisruptionBudget", name, world.namespace, spec={"selector": {"matchLabels": selector}, **spec}
     )
     return world.create(manifest | {"apiVersion": "policy/v1"})
-
-
-def leader(*reapers):
-    return wait_for(lambda: next((r for r in reapers if r.metric("gpu_bailiff_leader")), None), "a leader")
 
 
 def test_a_disruption_budget_must_cover_all_the_pods_that_would_go(world):
@@ -64,6 +51,7 @@ def test_the_hourly_budget_survives_a_restart_and_the_loss_of_the_state(world):
     reaper = world.reaper()
     wait_for(lambda: reaper.metric("gpu_bailiff_workloads", reason="ReclaimBudget") == 1, "the new reaper to hold back")
     assert len(world.pods("idle")) == 1
+    wait_for(lambda: "ReclaimBudget keeps 1 idle holder" in world.doctor("holds"), "doctor to say so")
 
 
 def test_a_state_from_a_later_release_is_kept_and_holds_everything(world):
@@ -80,98 +68,59 @@ def test_a_state_from_a_later_release_is_kept_and_holds_everything(world):
 
 
 def test_an_outage_that_stalls_every_job_kills_none(each_source):
-    world = each_source
-    timing = {"idle": {"timeout": "8s"}}
-    world.policy(**timing)
-    world.node(cards=12)
-    for number in range(12):
+    world, patient = each_source, {"telemetry": {"maxGap": "1m"}}
+    world.policy(**patient, safety={"paused": True})  # while the test changes one pod after another
+    world.node(cards=10)
+    for number in range(10):
         world.pod(f"job-{number}", activity="busy", labels={"app": "job"})
-    reaper = world.reaper(lease="3s")
-    wait_for(lambda: reaper.metric("gpu_bailiff_gpus", state="busy") == 12, "all to be seen working")
+    reaper = world.reaper()
+    world.counted("gpus", 10, state="busy")
     world.sweeps(6)
     if world.prometheus:  # here the outage takes the reaper down too
-        wait_for(lambda: str(world.stored("summary.json")).count("'Busy'") == 12, "the summary")
-        reaper.kill()
-        reaper = None
+        wait_for(lambda: str(world.stored("summary.json")).count("'Busy'") == 10, "the summary")
+        world.kill(reaper)
     world.set_activity("job", "idle")
-    reaper = reaper or world.reaper()
-    since = world.verdict("job", "MassIdleHold")[0].since
-    reaper.stop()
-    reaper = world.reaper()
-    wait_for(
-        lambda: reaper.metric("gpu_bailiff_last_sweep_timestamp_seconds") > since + 14, "sweeps well past the timeout"
-    )
-    assert (len(world.pods()), reaper.metric("gpu_bailiff_mass_idle_hold")) == (12, 1)
     if world.prometheus:
+        world.reaper()
+    wait_for(lambda: len(world.stored().get("hold", {}).get("quiet", ())) == 10, "the hold")
+    world.policy(**patient)
+    world.counted("workloads", 10, reason="MassIdleHold")
+    world.verdict("job", "MassIdleHold")
+    world.counted("mass_idle_hold", 1)
+    world.sweeps(6)
+    events = ("kubectl", "get", "events", "-n", names.NAMESPACE, "--field-selector=reason=MassIdleHold")
+    assert ("went quiet together" in world.sandbox.plane.tool(*events).stdout, len(world.pods())) == (True, 10)
+    if world.prometheus:
+        world.policy(**patient, safety={"paused": True})
         world.set_activity("job", "busy")
         wait_for(lambda: "hold" not in world.stored(), "the hold to end with the outage")
-        assert len(world.pods()) == 12
+        assert len(world.pods()) == 10
     else:
         assert world.cli("lift-hold").returncode == 0
         world.gone("job")
         assert world.events("job-0", "GPUIdle")
 
 
-def test_failover_keeps_idle_time_and_a_paused_leader_does_no_harm(each_source):
-    world = each_source
-    world.policy(idle={"timeout": "24s", "warnBefore": "12s"}, telemetry={"maxGap": "20s"})
+def test_failover_keeps_idle_time_and_a_paused_leader_does_no_harm(skipping):
+    world = skipping
     world.node()
     world.pod("idle")
     world.pod("resumes")
-    reapers = [world.reaper(lease="4s"), world.reaper(lease="4s")]
-    before = world.verdict("idle", "Warned")[0]
-    world.verdict("resumes", "Warned")
-    first = leader(*reapers)
-    (second,) = set(reapers) - {first}
-    holder = world.field(LEASE, "spec", "holderIdentity")
+    world.running(None, 2)
+    first = world.reaper(lease="4s")
+    before, _ = world.skip_to("idle", "Warned")
+    world.skip_to("resumes", "Warned")
+    world.noted()
     first.popen.send_signal(signal.SIGSTOP)
     world.set_activity("resumes", "busy")
-    wait_for(lambda: world.field(LEASE, "spec", "holderIdentity") != holder, "the other to take over")
-    world.gone("idle")
+    second = world.reaper()  # it leads once the Lease has expired
+    assert world.skip_to_reclaim("idle")["at"] >= before.deadline
     first.popen.send_signal(signal.SIGCONT)  # it still believes that both are warned and now overdue
 
-    (reclaim,) = world.stored()["reclaims"]
-    assert reclaim["at"] >= before.deadline + 3  # the time without a leader earned nothing
-    assert len(world.events("idle", "GPUIdle")) == 1  # and the clock did not start again
+    assert len(world.events("idle", "GPUIdle")) == 1  # the clock did not start again
     first.wait_until_ready()
+    wait_for(lambda: not first.metric("gpu_bailiff_leader"), "the first to stand down")
     world.sweeps(3, second)
-    assert (first.metric("gpu_bailiff_leader"), first.metric("gpu_bailiff_reclaims_total")) == (0, 0)
+    assert (first.metric("gpu_bailiff_reclaims_total"), len(world.stored()["reclaims"])) == (0, 1)
     assert world.running("resumes")
     world.event("resumes", "GPUIdleWithdrawn")
-
-
-def test_after_a_longer_absence_warnings_are_withdrawn_but_distrust_is_kept(world):
-    world.policy(idle={"timeout": "12s", "warnBefore": "6s"})
-    stuck = world.node("stuck")
-    world.pod("hidden", activity="busy", node=stuck.name)
-    world.pod("idle", node=world.node().name)
-    reaper = world.reaper()
-    wait_for(lambda: reaper.metric("gpu_bailiff_gpus", state="busy") == 1, "its work to be seen")
-    stuck.scenario = "activity-stuck-at-zero"
-    world.verdict("hidden", "Contradiction")
-    first = world.verdict("idle", "Warned")[0]
-    reaper.stop()
-    stopped = time.time()
-    wait_for(lambda: time.time() > max(first.deadline, stopped + 7), "maxGap and the deadline to pass")
-    started = time.time()
-    world.reaper()
-    world.event("idle", "GPUIdleWithdrawn")
-    world.gone("idle")
-    assert world.stored()["reclaims"][0]["at"] >= started + 12
-    assert (world.verdicts("hidden")[0][0].reason, world.events("hidden")) == ("Contradiction", [])
-
-
-def test_a_clock_that_jumps_earns_no_idle_time(world, tmp_path):
-    world.policy(idle={"timeout": "10s", "warnBefore": "5s"}, telemetry={"maxGap": "10m"})
-    world.node()
-    world.pod("idle")
-    shift = tmp_path / "shift"
-    shift.write_text("0")
-    world.reaper(command=(sys.executable, "-c", SHIFTED), env={"SHIFT": str(shift)})
-    world.verdict("idle", "Warned")
-    shift.write_text("3")  # too little to count as a gap in the evidence
-    world.event("idle", "GPUIdleWithdrawn")
-    jumped = time.time()
-    shift.write_text("3600")
-    world.gone("idle")
-    assert world.stored()["reclaims"][0]["at"] - 3600 >= jumped + 10

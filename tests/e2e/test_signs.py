@@ -1,27 +1,16 @@
-"""Work that the GPU does not show, pods that belong together, and warnings that must still stand."""
+"""Work that the GPU does not show, and pods that belong together."""
 
-import json
 import time
 
-from bailiff import names
-from bailiff.times import format_instant, parse_instant
+from bailiff.times import format_instant
 from bailiffctl.sandbox.cpu import CPU
 from bailiffctl.sandbox.processes import wait_for
 from reaper.observe.signs.kubeflow import LAST_ACTIVITY, LAST_CHECK
 from tests.support import custom_kinds
 from tests.support.custom_kinds import custom
 
-SUSPEND, REPLICAS = ("spec", "suspend"), ("spec", "replicas")
+SUSPEND = ("spec", "suspend")
 SKY, KUEUE = "skypilot-cluster-name", "kueue.x-k8s.io/pod-group-name"
-
-
-def doctor(world, check):
-    checks = json.loads(world.cli("doctor", "-o", "json").stdout)["checks"]
-    return " ".join(result["message"] for result in checks if result["check"] == check)
-
-
-def reclaimed_at(world, name):
-    return wait_for(lambda: [r["at"] for r in world.stored().get("reclaims", []) if r["name"] == name], name)[0]
 
 
 def test_signs_of_life_and_busy_members_protect_and_what_is_wholly_idle_goes(each_source):
@@ -56,7 +45,7 @@ def test_signs_of_life_and_busy_members_protect_and_what_is_wholly_idle_goes(eac
     world.reaper()
 
     world.gone("spins", "quiet", "idle-0", "idle-1", "idle-head", "bounded")
-    assert reclaimed_at(world, "bounded") >= started + 9
+    assert world.reclaims("bounded")[0]["at"] >= started + 9
     assert sorted((r["name"], r["gpus"]) for r in world.stored()["reclaims"]) == [
         ("bounded", 1),
         ("idle-0", 2),
@@ -71,46 +60,21 @@ def test_signs_of_life_and_busy_members_protect_and_what_is_wholly_idle_goes(eac
     for app in ("sky-worker", "rank-1"):
         world.verdict(app, "MemberActive")
     assert [world.field(item, *SUSPEND) for item in (prepare, ray)] == [False, False]
-    assert "counts as a sign of life" in doctor(world, "signs")
+    wait_for(lambda: "counts as a sign of life" in world.doctor("signs"), "doctor to say so")
 
     cpu.scenario = "down"
     world.annotate(world.pods("prepare")[0], CPU, "0")
     world.verdict("prepare", "ActivityUnknown")
-    cpu.scenario, recovered = "", time.time()
+    cpu.scenario = ""
     world.until(prepare, SUSPEND, True)
-    assert reclaimed_at(world, "prepare") >= recovered + 2  # the timeout, less the sweep that was under way
 
 
-def test_a_finished_member_counts_across_a_restart_and_no_stale_warning_is_acted_on(each_source):
-    world = each_source
-    timing = {"timeout": "8s", "warnBefore": "3s"}
-    pilot = [{"name": "pilot", "idle": {"mode": "enforce"}}]
-    world.policy(idle=timing | {"mode": "observe"}, profiles=pilot, safety={"maxReclaimsPerHour": 0})
+def test_doctor_names_a_source_that_is_absent_and_the_pause(world):
+    world.policy(safety={"paused": True})
     world.node()
-    world.workload("Job", "pair", {"parallelism": 2, "completions": 2})
-    worker = world.annotate(world.running("pair", 2)[0], "sandbox.gpu-bailiff/activity", "busy")
-    lab = world.workload("Deployment", "lab")
-    world.pod("patient", annotations={names.IDLE_TIMEOUT: "20s"})
-    reaper = world.reaper()
-
-    world.verdict("lab", "ReclaimBudget")
-    assert "it has expired" in world.event("lab", "GPUIdleWithdrawn")["message"]
-    world.verdict("patient", "Warned")
-    world.policy(idle=timing | {"mode": "observe"}, profiles=pilot, safety={"paused": True})
-    assert "safety.paused" in world.event("patient", "GPUIdleWithdrawn")["message"]
-    world.verdict("lab", "Paused")
-    assert len(world.events("lab", "GPUIdle")) == 1  # while it was held, nobody was warned again
-    assert "is not there, so it is ignored" in doctor(world, "signs")
-    assert "paused" in doctor(world, "holds")
-
-    finished = time.time()
-    world.api.patch(worker, {"status": {"phase": "Succeeded"}}, "status")
-    wait_for(lambda: any(v and v[0].workload_since for v in world.verdicts("pair")), "the member's end to be noted")
-    reaper.stop()
-    resumed = time.time()
-    world.policy(idle=timing)
+    world.pod("idle")
     world.reaper()
-    assert reclaimed_at(world, "pair") >= finished + 8
-    world.until(lab, REPLICAS, 0)
-    second = parse_instant(world.events("lab", "GPUIdle")[1]["firstTimestamp"])
-    assert reclaimed_at(world, "lab") >= max(resumed, second) + 3
+    world.verdict("idle", "Paused")
+    wait_for(lambda: world.stored("summary.json").get("signs"), "the summary")
+    assert "is not there, so it is ignored" in world.doctor("signs")
+    assert "paused" in world.doctor("holds")

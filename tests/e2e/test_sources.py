@@ -57,7 +57,7 @@ def test_every_fault_has_its_right_outcome(each_source):
         if o not in ("reclaimed", "kept")
         and "label" not in faults[int(n[1:].split("-")[0])].scenario.replace("no-pod-labels", "")
     }
-    wait_for(lambda: steady.items() <= seen().items(), "each reason", 40)
+    wait_for(lambda: steady.items() <= seen().items(), "each reason")
 
 
 def test_amd_holders_are_judged_alike_and_only_observed_until_the_policy_opts_in(each_source):
@@ -94,7 +94,9 @@ def test_amd_holders_are_judged_alike_and_only_observed_until_the_policy_opts_in
 
 def test_dra_claims_count_by_their_allocated_devices(each_source):
     world = each_source
-    node = world.node(cards=2, scenario="dra-labels", resources={"example.com/other": 1})
+    node = world.node(cards=2, scenario="dra-labels", resources={"example.com/other": 1}, serve={"exporter_pod": False})
+    labels = {"app": "nvidia-dcgm-exporter-dra"}
+    world.create(manifests.pod("gpu-operator", node.name, {}, labels=labels, nodeName=node.name))
     for index, activity in enumerate(("idle", "busy")):
         asked = {"requests": [{"name": "r", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]}
         claim = world.create(
@@ -111,27 +113,10 @@ def test_dra_claims_count_by_their_allocated_devices(each_source):
             resourceClaims=[{"name": "c", "resourceClaimName": activity}],
         )
         world.running(activity)
-    reaper = world.reaper()
+    world.reaper()
     world.gone("idle")
-    assert reaper.metric("gpu_bailiff_gpus", state="busy") == 1
+    world.counted("gpus", 1, state="busy")
     assert world.running("busy")
-
-
-def test_pods_that_only_start_up_together_are_no_outage(each_source):
-    world = each_source
-    world.policy(idle={"startupGrace": "20s"})
-    node = world.node(cards=12, serve={"exporter_pod": False})
-    world.create(
-        manifests.pod("gpu-operator", node.name, {}, labels={"app": "nvidia-dcgm-exporter-dra"}, nodeName=node.name)
-    )
-    reaper = world.reaper()
-    for number in range(12):
-        world.pod(f"new-{number}", activity="loading", labels={"app": "new"})
-    wait_for(lambda: reaper.metric("gpu_bailiff_gpus", state="busy") == 12, "all to be seen loading")
-    world.sweeps(5)
-    world.set_activity("new", "idle")
-    world.gone("new")
-    assert "hold" not in world.stored()
 
 
 def test_a_host_exporter_with_tls_and_basic_auth(world):

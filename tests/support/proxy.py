@@ -35,9 +35,17 @@ class Proxy:
             await response.prepare(request)
             async for chunk in real.content.iter_any():
                 fault = self.on_watch(request) if "watch" in request.query else "pass"
-                await asyncio.sleep(120 * (fault == "silence"))
+                if fault == "silence":
+                    await self._fall_silent(request, response)
                 await response.write(EXPIRED if fault == "expire" else chunk)
             return response
+
+    async def _fall_silent(self, request, response):
+        """For good. Until the test ends the fault, empty lines keep the client from noticing."""
+        while self.on_watch(request) == "silence":
+            await response.write(b"\n")
+            await asyncio.sleep(1)
+        await asyncio.sleep(120)
 
 
 @contextmanager

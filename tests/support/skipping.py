@@ -6,8 +6,10 @@ No deadline passes unless the test says so, however slow the machine is. Prometh
 import sys
 import time
 
-from bailiff.times import MINUTE
-from tests.support.world import World
+from bailiff.kube.lease import NOTE
+from bailiff.times import MINUTE, format_instant
+from bailiffctl.sandbox.processes import wait_for
+from tests.support.world import LEASE, World
 
 STEP = 20 * MINUTE
 # A step is no gap between readings, and three fit into a notice period.
@@ -18,9 +20,9 @@ HOURS = {
 }
 _LAUNCHER = """
 import pathlib, sys, time
-real, ahead, jumps = time.time, pathlib.Path(sys.argv.pop(1)), sys.argv.pop(1)
+real, ahead = time.time, pathlib.Path(sys.argv.pop(1))
 time.time = lambda: real() + float(ahead.read_text())
-if sys.argv[1] == "reaper" and jumps == "unnoticed":
+if sys.argv[1] == "reaper":  # it would take each step for a fault of the clock
     from reaper.sweeper import Sweeper
     Sweeper.clock_jumped = False
 from bailiffctl.main import run
@@ -31,11 +33,10 @@ run()
 class SkippingWorld(World):
     timings = HOURS
 
-    def __init__(self, sandbox, jumps="unnoticed"):
-        """With `jumps="noticed"`, the reaper takes a skip for what it is."""
+    def __init__(self, sandbox):
         super().__init__(sandbox)
         self._ahead, self._file = 0, sandbox.folder / f"{self.namespace}.ahead"
-        self.command = (sys.executable, "-P", "-c", _LAUNCHER, str(self._file), jumps)
+        self.command = (sys.executable, "-P", "-c", _LAUNCHER, str(self._file))
         self.skip(0)
 
     def now(self):
@@ -46,6 +47,11 @@ class SkippingWorld(World):
         draft = self._file.with_suffix(".draft")
         draft.write_text(str(self._ahead))
         draft.replace(self._file)
+
+    def noted(self):
+        """Waits until the Lease names a sweep since the last step, from which a new leader can go on."""
+        since = format_instant(self.now() - MINUTE)
+        wait_for(lambda: self.field(LEASE, "metadata", "annotations", NOTE) >= since, "the Lease to note a sweep")
 
     def skip_until(self, condition, what, step=STEP):
         """A whole sweep comes between any two steps, so `condition` should ask for what a sweep itself writes."""

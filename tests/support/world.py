@@ -114,6 +114,11 @@ class World:
         self.reapers[-1].wait_until_ready()
         return self.reapers[-1]
 
+    def kill(self, reaper):
+        """As a crash does, but the next reaper need not wait for the Lease to expire."""
+        reaper.kill()
+        self.api.patch(LEASE, {"spec": {"holderIdentity": ""}})
+
     def manifest(self, name, limits=manifests.ONE_GPU, **options):
         return manifests.pod(self.namespace, name, limits, **options)
 
@@ -185,7 +190,15 @@ class World:
         """For showing that something does not happen."""
         reaper = reaper or self.reapers[-1]
         target = reaper.metric("gpu_bailiff_sweeps_total") + count
-        wait_for(lambda: reaper.metric("gpu_bailiff_sweeps_total") >= target, f"{count} more sweeps", 60 + count)
+        wait_for(lambda: reaper.metric("gpu_bailiff_sweeps_total") >= target, f"{count} more sweeps")
+
+    def counted(self, name, value, **labels):
+        """Waits until the newest reaper's metric has this value. One missed scrape changes a gauge for a sweep."""
+        wait_for(lambda: self.reapers[-1].metric(f"gpu_bailiff_{name}", **labels) == value, f"{name} to be {value}")
+
+    def doctor(self, check):
+        checks = json.loads(self.cli("doctor", "-o", "json").stdout)["checks"]
+        return " ".join(result["message"] for result in checks if result["check"] == check)
 
     def stored(self, key="state.json"):
         return json.loads(self.field(STATE, "data", key) or "{}")
