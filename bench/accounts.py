@@ -66,7 +66,8 @@ def sweeps(sliced: bool) -> None:
         office.run(3 * 30)
         kept, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        office.keeper._board._told |= {f"{name[:13]} Oversized": office.now for name in office.workloads if sliced}
+        told = {f"{name[:13]} Oversized": office.now for name in office.workloads if sliced}
+        office.keeper._publisher._told |= told
         began = time.process_time()
         office.run(10 * 30)
         each = (time.process_time() - began) / 10
