@@ -167,10 +167,10 @@ def scaled_object(name, paused_at=None):
     return {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata, "spec": spec}
 
 
-def kueue_workload(job, active=True):
+def kueue_workload(job, active=True, name=""):
     labels = {"kueue.x-k8s.io/job-uid": job["metadata"]["uid"]}
     metadata = {
-        "name": job["metadata"]["name"],
+        "name": name or job["metadata"]["name"],
         "namespace": "ml",
         "labels": labels,
         "ownerReferences": [owned_by(job)],

@@ -72,7 +72,7 @@ class MemoryApi:
             "uid": meta.get("uid") or str(uuid.UUID(int=serial << 96)),
             "creationTimestamp": format_instant(time.time()),
         }
-        return self._store(at, None, merged(body, {"metadata": own}), manager, dry_run)
+        return self._store(at, None, merged(merged({}, body), {"metadata": own}), manager, dry_run)
 
     def patch(self, path, body, manager, dry_run=False, strategic=False):
         at, old = address_of(path), self.get(path)

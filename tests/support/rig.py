@@ -230,17 +230,28 @@ class Rig:
         self.controllers.reconcile()
         return self.api.get(path)
 
-    def add(self, name, limits=manifests.ONE_GPU, *, kind="Pod", activity="idle", metadata=None, top=None, **pod):
+    def add(
+        self,
+        name,
+        limits=manifests.ONE_GPU,
+        *,
+        kind="Pod",
+        activity="",
+        metadata=None,
+        top=None,
+        just_started=False,
+        **pod,
+    ):
         """A Pod, Deployment or Job. `metadata` and the spec `top` are its own; `pod` is as for `manifests.pod`.
 
-        Its pods, if there is room for them, have been running for an hour, so that no grace for starting is left.
+        Unless they have `just_started`, those of its pods that have room have run for an hour, so no grace is left.
         """
         document = manifests.pod(*_split(name), limits, **pod)
         document = document if kind == "Pod" else manifests.workload(kind, document, **top or {})
-        self.loop.wall_offset -= 3600
+        self.loop.wall_offset -= (age := 0 if just_started else 3600)
         self.create(merged(document, {"metadata": metadata or {}}))
-        self.loop.wall_offset += 3600
-        return self.set_activity(name, activity)
+        self.loop.wall_offset += age
+        return self.set_activity(name, activity) if activity else self
 
     def edit(self, name, changes, by="kubectl-edit"):
         self.api.patch(self.path(name), changes, by)
