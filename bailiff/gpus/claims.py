@@ -10,7 +10,6 @@ from bailiff.kube.objects import Json, Meta, Pod, PodClaim, Unstructured, dig
 
 Objects = Mapping[tuple[str, str], Unstructured]
 
-AMD_DRIVER = STACKS[Stack.AMD].driver
 DRIVERS = tuple(row.driver for row in STACKS.values() if row.driver)
 _CLASSES = (*DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
 _REQUEST_KEYS = ("deviceClassName", "count", "adminAccess")

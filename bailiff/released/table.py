@@ -3,6 +3,7 @@
 _RETIRED = "bailiff.released.reaper"
 _PORTAL = "bailiff.released.portal"
 _PLUMBING = "bailiff.released.plumbing"
+_TRIMMED = "bailiff.released.trimmed"
 
 # From an old path to the modules in which its names are looked for, separated by spaces.
 MODULES = {
@@ -155,8 +156,8 @@ MODULES = {
     "reaper.telemetry.exporters.monitors": "reaper.observe.telemetry.exporters.monitors",
     "reaper.telemetry.exposition": "reaper.observe.telemetry.exposition",
     "reaper.telemetry.http": "reaper.observe.telemetry.http",
-    "reaper.telemetry.layout": "reaper.observe.telemetry.layout",
-    "reaper.telemetry.moments": "reaper.observe.telemetry.moments",
+    "reaper.telemetry.layout": _TRIMMED,
+    "reaper.telemetry.moments": _TRIMMED,
     "reaper.telemetry.plain_http": _PLUMBING,
     "reaper.telemetry.prometheus": "reaper.observe.telemetry.prometheus",
     "reaper.telemetry.promql": "reaper.observe.telemetry.promql",
@@ -164,7 +165,7 @@ MODULES = {
     "reaper.telemetry.samples": "reaper.observe.telemetry.samples",
     "reaper.telemetry.series": "reaper.observe.telemetry.series",
     "reaper.telemetry.targets": "reaper.observe.telemetry.targets",
-    "reaper.telemetry.tracks": "reaper.observe.telemetry.tracks",
+    "reaper.telemetry.tracks": _TRIMMED,
     "reaper.wording": "reaper.tell.wording",
     "reaper.workloads": "reaper.model.workloads",
     "webhook.rules.unjudged": "webhook.rules.general",
@@ -174,6 +175,7 @@ MODULES = {
 
 # Names that were changed, or went another way than their module: "module:new_name", or "module" for the same name.
 NAMES = {
+    "bailiff.gpus.claims": {"AMD_DRIVER": _TRIMMED},
     "bailiff.gpus.nodes": {"HAMI_REGISTER": _PLUMBING},
     "bailiffctl.commands.explain": {
         "PodVerdict": "bailiffctl.explain.pods",
@@ -262,7 +264,18 @@ NAMES = {
         "MAX_GROUPS": "reaper.tell.summary",
         "summarize": "reaper.tell.summary",
     },
+    "reaper.telemetry.http": {"Sift": _TRIMMED, "fetch": _TRIMMED},
+    "reaper.telemetry.prometheus": {"Series": _TRIMMED, "Memory": _TRIMMED},
+    "reaper.telemetry.promql": {
+        "QueryClient": "reaper.observe.telemetry.prometheus:PrometheusClient",
+        "Dialect": "reaper.observe.telemetry.prometheus",
+        "MAX_REPLY_BYTES": "reaper.observe.telemetry.prometheus",
+        "name_label": _TRIMMED,
+    },
     "reaper.telemetry.readings": {"Source": "reaper.observe.telemetry.targets"},
+    "reaper.telemetry.samples": {"KnownLabels": _TRIMMED},
+    "reaper.telemetry.series": {"surely_valid_below": _TRIMMED},
+    "reaper.telemetry.targets": {"may_be_exporter": _TRIMMED},
     "reaper.wording": {"times_in": "bailiff.times", "moment": "bailiff.times"},
     "webhook.app": {"AdmissionApp": _PLUMBING, "HOOKS": _PLUMBING},
     "webhook.facts": {"Finding": "webhook.facts:Violation"},

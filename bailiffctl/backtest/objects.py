@@ -11,7 +11,8 @@ from bailiff.text import counted
 from reaper.model.chains import Chain, Link, pod_link
 from reaper.model.kinds import known_kinds
 from reaper.model.readings import PodLabel
-from reaper.observe.telemetry.promql import QueryClient, Sample, one_of
+from reaper.observe.telemetry.prometheus import PrometheusClient
+from reaper.observe.telemetry.promql import Sample, one_of
 
 Key = tuple[str, str, str]  # kind, namespace and name
 
@@ -41,7 +42,7 @@ class PastObjects:
         self._labels: dict[Key, dict[str, str]] = defaultdict(dict)
 
     async def learn(
-        self, client: QueryClient, pods: Iterable[tuple[str, PodLabel]], end: float, seconds: float
+        self, client: PrometheusClient, pods: Iterable[tuple[str, PodLabel]], end: float, seconds: float
     ) -> None:
         """About these pods and their nodes, from this window. Raises FetchError."""
         new: set[Key] = set()

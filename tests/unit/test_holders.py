@@ -7,7 +7,7 @@ from bailiff.policy.model import Requests, Telemetry
 from bailiffctl.sandbox import manifests
 from bailiffctl.sandbox.gpus import SimulatedNode
 from reaper.model.holders import NO_GPUS, holder_of, slim_pod
-from reaper.observe.telemetry.targets import find_targets, may_be_exporter
+from reaper.observe.telemetry.targets import endpoints, find_targets, serves
 from tests.support.faults import GKE_SHARED, PRIVILEGED
 
 
@@ -57,6 +57,6 @@ def test_gkes_mps_is_not_trusted_to_name_the_card():
 def test_the_usual_exporters_are_found_by_default_but_not_in_a_tenants_namespace(labels):
     status = {"phase": "Running", "podIP": "127.0.0.9"}
     pod = bound({}, status, "gpu-operator", labels=labels)
-    assert may_be_exporter(pod, Telemetry())
+    assert serves(pod, endpoints(Telemetry())["dcgm-exporter"])
     assert [target.url for target in find_targets([pod], [], Telemetry())] == ["http://127.0.0.9:9400/metrics"]
     assert list(find_targets([bound({}, status, "ml", labels=labels)], [], Telemetry())) == []

@@ -1,4 +1,4 @@
-"""The shortcuts that make a large fleet cheap to read from Prometheus change nothing that is read or judged."""
+"""Sorting Prometheus's series by device, and leaving out repeats, changes nothing that is read or judged."""
 
 import json
 
@@ -10,9 +10,8 @@ from bailiff.policy.model import Policy
 from reaper.judge.evidence import Evidence
 from reaper.model.readings import Signal, Snapshot
 from reaper.observe.telemetry.http import FetchError
-from reaper.observe.telemetry.samples import KnownLabels, new_readings
+from reaper.observe.telemetry.samples import Tracks, new_readings
 from reaper.observe.telemetry.series import METRICS, Assembler, add_value, read_labels
-from reaper.observe.telemetry.tracks import Tracks
 
 UTILIZATION, POWER, DECODER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_DEC_UTIL"
 NAMES = [UTILIZATION, POWER, DECODER]
@@ -28,11 +27,11 @@ def reply(result, style=COMPACT, **more):
     return json.dumps({"status": "success", "data": {"result": result}} | more, **style).encode()
 
 
-def read(replies, piece=10**6, before=None):
+def read(replies, before=None):
     tracks = Tracks()
     for name, body in replies.items():
-        tracks.add(name, b"".join(tracks.sift(name, body[at : at + piece]) for at in range(0, len(body), piece)))
-    return new_readings(KnownLabels().by_node(tracks, lambda _: "n"), before or {})
+        tracks.add(name, body)
+    return new_readings(tracks.by_node(lambda _: "n"), before or {})
 
 
 def essence(readings):
@@ -47,11 +46,10 @@ STORED = st.lists(st.tuples(st.integers(0, 3), SAMPLES, PODS), max_size=8)
 
 @given(
     st.fixed_dictionaries(dict.fromkeys(NAMES, STORED)),
-    st.integers(1, 1500),
     st.sampled_from([COMPACT, COMPACT, COMPACT, {}, {"indent": 1}]),
     st.sampled_from([{}, {}, {}, {"histograms": None}]),
 )
-def test_any_reply_in_any_pieces_reads_as_if_sample_by_sample(stored, piece, style, extra_keys):
+def test_any_reply_reads_as_if_sample_by_sample(stored, style, extra_keys):
     results = {name: [series(name, *each) | extra_keys for each in own] for name, own in stored.items()}
     expected = Assembler()
     for name, result in results.items():
@@ -60,7 +58,7 @@ def test_any_reply_in_any_pieces_reads_as_if_sample_by_sample(stored, piece, sty
             for at, text in each["values"]:
                 if text not in ('"', "1,2", "]}"):
                     add_value(expected.reading("n", row, at), METRICS[name], float(text))
-    found, _ = read({name: reply(result, style) for name, result in results.items()}, piece)
+    found, _ = read({name: reply(result, style) for name, result in results.items()})
     assert {key: (values, pods) for key, (values, _, pods) in essence(found).items()} == {
         key: (values, pods) for key, (values, _, pods) in essence(expected.readings()).items()
     }
@@ -70,9 +68,11 @@ def fleet(name):
     return [series(name, card, {1: "0", 2: "0"}) for card in range(100)]
 
 
-def test_little_of_a_large_reply_is_kept():
-    body = reply(fleet(POWER))
-    assert len(Tracks().sift(POWER, body)) < len(body) / 20
+def test_a_devices_labels_are_kept_once_for_all_its_names():
+    tracks = Tracks()
+    for name in NAMES:
+        tracks.add(name, reply(fleet(name)))
+    assert [track.names for track in tracks.by_node(lambda _: "n")["n"]] == [tuple(NAMES)] * 100
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_little_of_a_large_reply_is_kept():
 )
 def test_a_fault_anywhere_in_a_large_reply_spoils_it(body, cause):
     with pytest.raises(FetchError, match=cause):
-        read({POWER: body}, piece=2000)
+        read({POWER: body})
 
 
 SLOTS = [(name, card, at) for at in range(30, 150, 30) for card in range(2) for name in NAMES]

@@ -9,7 +9,8 @@ import aiohttp
 from bailiff.policy.model import Policy
 from bailiff.times import DAY
 from reaper.observe.signs.sources import Usage
-from reaper.observe.telemetry.promql import Dialect, QueryClient, Sample
+from reaper.observe.telemetry.prometheus import Dialect, PrometheusClient
+from reaper.observe.telemetry.promql import Sample
 
 
 class Cadvisor:
@@ -50,9 +51,9 @@ class Cadvisor:
                 pods[labels["namespace"], labels.get("pod", "")][labels["container"]] = cores
         return {key: Usage(cores) for key, cores in pods.items()}
 
-    def _client(self, policy: Policy) -> QueryClient:
+    def _client(self, policy: Policy) -> PrometheusClient:
         settings = policy.telemetry
-        return QueryClient(
+        return PrometheusClient(
             self._session, settings.prometheus, self._credentials(), max(5, settings.interval), self._dialect
         )
 

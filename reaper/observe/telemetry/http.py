@@ -2,7 +2,7 @@
 
 import ssl
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,8 +11,6 @@ from yarl import URL
 
 from bailiff import names
 from bailiff.policy.model import Auth
-
-Sift = Callable[[bytes], bytes]  # is shown each piece of a body as it arrives, and returns what to keep of it
 
 
 class FetchError(Exception):
@@ -63,7 +61,6 @@ async def fetch(
     params: Mapping[str, str] | None = None,
     method: str = "GET",
     expected: tuple[int, ...] = (200,),
-    sift: Sift | None = None,
 ) -> bytes:
     try:
         async with session.request(
@@ -82,7 +79,7 @@ async def fetch(
             async for chunk in response.content.iter_any():
                 if (size := size + len(chunk)) > max_bytes:
                     raise FetchError(f"its answer is larger than {max_bytes // 2**20} MiB")
-                chunks.append(sift(chunk) if sift else chunk)
+                chunks.append(chunk)
             return b"".join(chunks)
     except TimeoutError:
         raise FetchError("it does not answer in time") from None

@@ -1,46 +1,56 @@
 """Reads the exporters' series from Prometheus, or from a server that speaks its API."""
 
 import asyncio
+import json
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import aiohttp
-import msgspec
 
 from bailiff.policy.model import Prometheus, Telemetry, any_glob
 from reaper.model.readings import Reading, Snapshot
-from reaper.observe.telemetry import promql
-from reaper.observe.telemetry.http import FetchError
-from reaper.observe.telemetry.promql import Dialect, QueryClient, Sample, batches
-from reaper.observe.telemetry.samples import NODE_LABELS, ByNode, KnownLabels, NodeOf, Tally, new_readings
+from reaper.observe.telemetry.http import Access, FetchError, access_for, fetch
+from reaper.observe.telemetry.promql import Sample, batches, decode, number
+from reaper.observe.telemetry.samples import NODE_LABELS, ByNode, NodeOf, Tally, Tracks, new_readings
 from reaper.observe.telemetry.series import METRICS
 from reaper.observe.telemetry.targets import Target
-from reaper.observe.telemetry.tracks import Tracks
 
 T = TypeVar("T")
 
-MAX_REPLY_BYTES = promql.MAX_REPLY_BYTES
+MAX_REPLY_BYTES = 64 * 2**20
 MAX_CLOCK_SKEW = 10.0
 _AT_ONCE = 3
+_WHOLE_ANSWERS = {
+    # Thanos and VictoriaMetrics otherwise answer 200 with whatever part they could reach.
+    "partial_response": "false",
+    "dedup": "true",
+    "max_source_resolution": "0",
+    "deny_partial_response": "1",
+    "nocache": "1",  # VictoriaMetrics otherwise leaves out the last 30 s
+}
 
 
-class Series(msgspec.Struct, gc=False):
-    metric: dict[str, str]
-    values: list[tuple[float, str]]
+@dataclass
+class Dialect:
+    """What has been learnt about a server, for later clients of the same one."""
+
+    url: str | None = None
+    refuses_extras: bool = False  # Google's answers 400 to any parameter that Prometheus does not have
 
 
+@dataclass
 class Memory:
     """What one read leaves for the next."""
 
-    def __init__(self) -> None:
-        self.names: set[str] = set()  # that had series
-        self.labels = KnownLabels()
+    names: set[str] = field(default_factory=set)  # that had series
 
 
-class PrometheusClient(QueryClient):
+class PrometheusClient:
+    """Its methods raise FetchError."""
+
     def __init__(
         self,
         session: aiohttp.ClientSession,
@@ -52,8 +62,38 @@ class PrometheusClient(QueryClient):
         *,
         compressed: bool = True,
     ) -> None:
-        super().__init__(session, settings, credentials, seconds, dialect, compressed=compressed)
-        self._memory = memory or Memory()
+        access = access_for(settings.auth, credentials)
+        tenant = {"X-Scope-OrgID": settings.tenant} if settings.tenant else {}
+        encoding = {} if compressed else {"Accept-Encoding": "identity"}
+        self._access = Access(access.headers | tenant | encoding, access.tls, access.server_name)
+        self._session, self._url, self._seconds = session, f"{settings.url}/api/v1", seconds
+        self._dialect, self._memory = dialect or Dialect(), memory or Memory()
+        if self._dialect.url != settings.url:
+            self._dialect.url, self._dialect.refuses_extras = settings.url, False
+        self.lags = False  # whether functions leave out the newest samples, as `now` has found
+        self.selector = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.selector.items())
+
+    def series(self, name: str, *matchers: str) -> str:
+        """A selector of this cluster's series. It names the metric, as some managed services allow no regex on that."""
+        return f"{name}{{{','.join(filter(None, (self.selector, *matchers)))}}}"
+
+    async def query(self, expression: str, kind: type[T], at: float | None = None) -> T:
+        return decode(await self.instant(expression, at), kind)
+
+    async def instant(self, expression: str, at: float | None = None, sift: Callable[[bytes], bytes] = bytes) -> bytes:
+        return sift(await self._get("query", {"query": expression} | ({"time": f"{at:.3f}"} if at else {})))
+
+    async def over_range(self, expression: str, first: float, last: float, step: float) -> bytes:
+        moments = {"start": f"{first:.3f}", "end": f"{last:.3f}", "step": f"{step:.3f}"}
+        return await self._get("query_range", {"query": expression} | moments)
+
+    async def now(self) -> float:
+        """VictoriaMetrics has no scalars, and its `time()` can be 30 s slow. A vector's timestamp is right on all."""
+        for sample in await self.query("vector(time())", list[Sample]):
+            at, evaluated_at = sample.value
+            self.lags = not at - number(evaluated_at) <= 1
+            return at
+        raise FetchError("it does not tell the time")
 
     async def readings(
         self,
@@ -87,7 +127,7 @@ class PrometheusClient(QueryClient):
                 while queue:
                     name, matcher = queue.pop()
                     expression = f"{self.series(name, matcher)}[{math.ceil(seconds)}s]"
-                    tracks.add(name, await self.instant(expression, end, partial(tracks.sift, name)))
+                    tracks.add(name, await self.instant(expression, end))
 
             for outcome in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
                 if outcome:
@@ -100,7 +140,7 @@ class PrometheusClient(QueryClient):
             memory.names = tracks.names
         else:
             await read(metrics)
-        return memory.labels.by_node(tracks, node_of)
+        return tracks.by_node(node_of)
 
     async def names_to_ask(self, names: Iterable[str], end: float, seconds: float) -> list[str]:
         """Leaves out, many at a time, names that have no sample in the window."""
@@ -112,6 +152,23 @@ class PrometheusClient(QueryClient):
             if await self.query(f"count({' or '.join(batch)})", list[Sample], end):
                 found += [terms[term] for term in batch]
         return found
+
+    async def _get(self, path: str, params: dict[str, str]) -> bytes:
+        async def ask(params: dict[str, str]) -> bytes:
+            url, seconds = f"{self._url}/{path}", self._seconds
+            return await fetch(
+                self._session, url, self._access, seconds=seconds, max_bytes=MAX_REPLY_BYTES, params=params
+            )
+
+        if not self._dialect.refuses_extras:
+            try:
+                return await ask(params | _WHOLE_ANSWERS)
+            except FetchError as error:
+                if error.status != 400:
+                    raise
+        body = await ask(params)  # a partial answer still says that it is one, and `decode` refuses it
+        self._dialect.refuses_extras = True
+        return body
 
 
 class PrometheusSource:

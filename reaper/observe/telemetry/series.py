@@ -105,14 +105,9 @@ def finished(readings: Iterable[Reading]) -> list[Reading]:
     return ordered
 
 
-def surely_valid_below(metric: Metric) -> float:
-    return min(float(metric.ceiling), LOWEST_SENTINEL)
-
-
 def add_value(reading: Reading, metric: Metric, value: float) -> None:
     """Where several rows describe one device, as they do for its sharers, the highest counts."""
-    signal, ceiling, scale, _ = metric
-    if not 0 <= value <= ceiling or value in _SENTINELS:  # NaN fails the comparison
-        reading.invalid += (signal,)
-    elif value * scale >= reading.values.get(signal, 0):
-        reading.values[signal] = value * scale
+    if not 0 <= value <= metric.ceiling or value in _SENTINELS:  # NaN fails the comparison
+        reading.invalid += (metric.signal,)
+    elif (scaled := value * metric.scale) >= reading.values.get(metric.signal, 0):
+        reading.values[metric.signal] = scaled

@@ -26,10 +26,6 @@ def endpoints(settings: Telemetry) -> dict[str, Endpoint]:
     return {name: kind.endpoint(settings) for name, kind in KINDS.items()}
 
 
-def may_be_exporter(pod: Pod, settings: Telemetry) -> bool:
-    return any(serves(pod, endpoint) for endpoint in endpoints(settings).values())
-
-
 def serves(pod: Pod, endpoint: Endpoint) -> bool:
     return any_glob(endpoint.namespaces, pod.metadata.namespace) and any(
         has_labels(selector, pod.metadata.labels) for selector in endpoint.selectors
