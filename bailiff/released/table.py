@@ -2,6 +2,7 @@
 
 _RETIRED = "bailiff.released.reaper"
 _PORTAL = "bailiff.released.portal"
+_CLIENT = "bailiff.released.client"
 _PLUMBING = "bailiff.released.plumbing"
 _TRIMMED = "bailiff.released.trimmed"
 
@@ -101,7 +102,7 @@ MODULES = {
     "reaper.owners.ceiling": "reaper.client.keep",
     "reaper.owners.chain": "reaper.model.chains",
     "reaper.owners.companions": "reaper.observe.companions",
-    "reaper.owners.extend": "reaper.client.keep",
+    "reaper.owners.extend": f"reaper.client.keep {_CLIENT}",
     "reaper.owners.groups": "reaper.model.groups",
     "reaper.owners.kinds": "reaper.model.kinds",
     "reaper.owners.lookup": "reaper.observe.owners",
@@ -109,8 +110,8 @@ MODULES = {
     "reaper.owners.record": "reaper.model.record",
     "reaper.owners.release": "reaper.act.release",
     "reaper.owners.restore": "reaper.act.restore",
-    "reaper.owners.standing": "reaper.client.standing",
-    "reaper.owners.waiver": "reaper.client.waiver",
+    "reaper.owners.standing": f"{_CLIENT} reaper.client.view",
+    "reaper.owners.waiver": _CLIENT,
     "reaper.owners.writes": "reaper.act.writes",
     "reaper.people": "reaper.tell",
     "reaper.people.channels": "reaper.tell.channels",
@@ -181,9 +182,9 @@ NAMES = {
         "PodVerdict": "bailiffctl.explain.pods",
         "Reclaim": "bailiffctl.explain.workloads:ReclaimExplanation",
     },
-    "bailiffctl.explaining.pods": {"verdict_on": "bailiff.released.client"},
+    "bailiffctl.explaining.pods": {"verdict_on": _CLIENT},
     "bailiffctl.explaining.workloads": {"Reclaim": "bailiffctl.explain.workloads:ReclaimExplanation"},
-    "bailiffctl.stored": {"read_reaper": "bailiff.released.client", "decode_reaper": "reaper.client.published"},
+    "bailiffctl.stored": {"read_reaper": _CLIENT, "decode_reaper": "reaper.client.published"},
     "bailiffctl.status.pulse": {
         "Pulse": "reaper.client.published:LastSweep",
         "pulse_of": "reaper.client.published:last_sweep_of",

@@ -8,16 +8,9 @@ from bailiff import names
 from bailiff.kube.client import Kube
 from bailiff.policy.model import Policy
 from bailiff.times import NEVER, format_instant
-from reaper.client.keep import annotate as annotate
+from reaper.client.keep import annotate
 from reaper.client.read import again_on_conflict, view_of
 from reaper.client.view import WAIVABLE, Stage, View, instant_on
-from reaper.client.waiver import ask as ask
-from reaper.client.waiver import is_final as is_final
-from reaper.client.waiver import is_pending as is_pending
-from reaper.client.waiver import keeps as keeps
-from reaper.client.waiver import may_annotate as may_annotate
-from reaper.client.waiver import objection as objection
-from reaper.client.waiver import withdraw as withdraw
 from reaper.model.chains import Link
 from reaper.model.identity import Identity
 from reaper.model.kinds import Kind
@@ -97,7 +90,7 @@ def objection_to(view: View, now: float) -> str:
     if len(view.workload.submitters) > 1:
         return "several people started its pods, and nobody can give up another's"
     for link in keeps_on(view, now):
-        if link.item.metadata.uid not in (own.item.metadata.uid for own in writable(view)):
+        if not may_write(view, link):
             return f"{names.KEEP_UNTIL} on {link.name} keeps it, and must be removed there first"
     return ""
 
@@ -107,7 +100,11 @@ def keeps_on(view: View, now: float) -> list[Link]:
     return [link for link in view.carriers(names.KEEP_UNTIL) if instant_on(link, names.KEEP_UNTIL) > now]
 
 
-def writable(view: View) -> list[Link]:
+def may_write(view: View, link: Link) -> bool:
+    return any(own.item.metadata.uid == link.item.metadata.uid for own in _writable(view))
+
+
+def _writable(view: View) -> list[Link]:
     """The first takes the request. An owner above the workload, such as a CronJob, speaks for other workloads too."""
     assert view.workload
     top, pods = view.workload.top, [each.chain[0] for each in (*view.holders, *view.pods)]
@@ -117,7 +114,7 @@ def writable(view: View) -> list[Link]:
 
 async def write_request(kube: Kube, view: View) -> float:
     """Returns its time. Raises ApiError, with 409 if an object has changed since it was read."""
-    at, asked = await _cluster_time(kube), writable(view)[0]
+    at, asked = await _cluster_time(kube), _writable(view)[0]
     for link in keeps_on(view, at):
         if link.item.metadata.uid != asked.item.metadata.uid:
             await annotate(kube, link, {names.KEEP_UNTIL: None}, unchanged=True)

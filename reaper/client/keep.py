@@ -13,7 +13,7 @@ from bailiff.overrides import ASSUME_KINDS
 from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy, Situation
 from bailiff.times import MINUTE, NEVER, format_duration, format_instant
-from reaper.client.read import again_on_conflict, identity_of, view_of
+from reaper.client.read import again_on_conflict, view_of
 from reaper.client.view import Stage, View, instant_on
 from reaper.model.chains import Chain, Link, path_of, workload_of
 from reaper.model.identity import Identity
@@ -77,10 +77,6 @@ async def keep(
             break
         await asyncio.sleep(1)
     return Extended(workload, kept_until)
-
-
-async def extend(kube: Kube, subject: Link, until: float, policy: Policy | None) -> Extended:
-    return await keep(kube, identity_of(subject), until, policy, subject.kind)
 
 
 def _refuse_if_taken(view: View) -> None:
@@ -148,15 +144,20 @@ async def _write(kube: Kube, view: View, carriers: list[Link], until: float) -> 
         annotations = {names.KEEP_UNTIL: format_instant(value), names.RELEASE_ASKED: None}
         await annotate(kube, link, annotations, unchanged=not written)
         written.append(value)
-    # Left in place, a request could come true, with no warning, once `keep-until` is removed.
+    await cancel_request(kube, view, but=carriers)
+    return min(written)
+
+
+async def cancel_request(kube: Kube, view: View, but: Sequence[Link] = ()) -> None:
+    """Left in place, a request to free it could come true, with no warning, once `keep-until` is removed."""
+    done = {link.item.metadata.uid for link in but}
     for link in view.carriers(names.RELEASE_ASKED):
-        if link not in carriers and link.kind and not link.kind.restarts_when_annotated:
+        if link.item.metadata.uid not in done and link.kind and not link.kind.restarts_when_annotated:
             try:
                 await annotate(kube, link, {names.RELEASE_ASKED: None})
             except ApiError as error:
                 if error.status not in (403, 409):  # the reaper, too, declines a request that has met a keep
                     raise
-    return min(written)
 
 
 async def annotate(kube: Kube, link: Link, annotations: Mapping[str, str | None], *, unchanged: bool = False) -> None:

@@ -14,9 +14,6 @@ from bailiff.times import MINUTE, NEVER, parse_instant
 from reaper.client.pods import PodView, pod_view
 from reaper.client.pods import Stage as Stage
 from reaper.client.published import LastSweep, Published
-from reaper.client.standing import Standing as Standing
-from reaper.client.standing import standing_from as standing_from
-from reaper.client.standing import standing_of as standing_of
 from reaper.decide.keep_until import KeepUntil
 from reaper.model.chains import Chain, Link, workload_of
 from reaper.model.groups import Group, workloads_of
@@ -25,7 +22,7 @@ from reaper.model.identity import Identity
 from reaper.model.kinds import ABORT, END, Path, has_condition
 from reaper.model.methods import Method
 from reaper.model.reasons import HELD_AT_THE_GATE, Reason
-from reaper.model.reclaims import OPEN, Reclaim
+from reaper.model.reclaims import BACK, OPEN, Reclaim
 from reaper.model.record import ReclaimRecord
 from reaper.model.workloads import Workload, group
 from reaper.store.summary import SUSPECTED_HANG
@@ -81,7 +78,7 @@ class View(NamedTuple):
     last_sweep: LastSweep
     method: Method | None = None  # None where it cannot be told, or nothing would be done
     observed: bool = False  # it is known that the policy only observes it
-    kept_until: float = 0  # under the ceiling and keepLimit; may be past, or NEVER
+    kept_until: float = 0  # under the ceiling and keepLimit; may be past, or as good as for ever
     keep_limit_spent: bool = False
     request: FreeRequest | None = None
     reclaim: LastReclaim | None = None
@@ -263,7 +260,7 @@ def _is_in_force(top: Top, record: ReclaimRecord, entry: Reclaim | None, view: V
     if not top.released:
         return bool(indirect) and abs(now - at) < _BETWEEN_WRITES and any(h.created_at < at for h in view.holders)
     # Scaling up by hand leaves the record in place, and scaling down again then looks like our reclaim.
-    if top.link.item.metadata.deletion_timestamp or (entry and entry.outcome not in OPEN and entry.at >= at - 1):
+    if top.link.item.metadata.deletion_timestamp or (entry and entry.outcome in BACK and entry.at >= at - 1):
         return False
     ours, annotation = names.FIELD_MANAGER, ("metadata", "annotations", names.RECLAIMED)
     by_hand = ours in writers(top.document, annotation) and ours not in writers(top.document, record.field)
@@ -298,7 +295,7 @@ def _after(view: View, entry: Reclaim, replaced: bool, now: float) -> View:
     if entry.verb == "release":
         restoring = view.stage is Stage.NO_GPUS and view.top is not None and _wants_pods(view.top)
         return told._replace(stage=Stage.RESTORING, is_back=True) if restoring else told
-    if (entry.outcome not in OPEN or replaced) and (entry.verb == "stop" or entry.group):
+    if (entry.outcome in BACK or replaced) and (entry.verb == "stop" or entry.group):
         return told._replace(is_back=True)
     stage = Stage.RESTORING if entry.restoring else Stage.RECLAIMING if view.pods else Stage.RECLAIMED
     return told._replace(stage=stage, reclaim=last._replace(restorable=method.reversible and not entry.restoring))

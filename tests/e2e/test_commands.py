@@ -128,7 +128,7 @@ def test_a_user_of_one_namespace_can_explain_extend_and_restore(world):
     (verdict,) = json.loads(run("explain", "deployment/kept", "-o", "json"))["pods"]
     assert (verdict["verdict"], verdict["deadline"], verdict["keepUntil"]) == ("Idle", until, until)
     assert "Timeout 5s, from the default policy" in verdict["message"]
-    assert "No lasting idleness" in run("explain", "train")
+    assert "Verdict:  Unjudged" in run("explain", "train")
     assert "Busy, at 93%" in world.cli("-n", world.namespace, "explain", "train").stdout
     assert "This Pod was evicted" in run("explain", "notebook")
     assert f"kubectl bailiff restore -n {world.namespace} deployment/lab" in run("explain", "deployment/lab")
@@ -151,6 +151,33 @@ def test_a_user_of_one_namespace_can_explain_extend_and_restore(world):
         assert (result.returncode, len(result.stderr.splitlines()), cause in result.stderr) == (code, 1, True), (
             result.stderr
         )
+
+
+def test_extend_cancels_a_release_and_a_viewer_can_only_look(world):
+    world.policy(idle={"timeout": "1h"})
+    world.node()
+    lab = world.workload("Deployment", "lab")
+    for name in ("head", "worker"):
+        world.pod(name, labels={"skypilot-cluster-name": "sky"})
+    editor, viewer, reaper = world.user(), world.user("view"), world.reaper()
+    for app in ("lab", "head", "worker"):
+        world.verdict(app, "Idle")
+    reaper.stop()
+
+    def annotated(key):
+        items = [world.api.get(lab), *world.pods()]
+        return {item["metadata"]["name"] for item in items if key in item["metadata"].get("annotations", {})}
+
+    for target in ("deployment/lab", "worker"):
+        assert world.cli("release", target, "--yes", kubeconfig=editor).returncode == 0
+    assert annotated(names.RELEASE_ASKED) == {"lab", "head"}
+    refused = world.cli("extend", "worker", "2h", kubeconfig=viewer)
+    assert (refused.returncode, "forbidden" in refused.stderr) == (2, True)
+    for target in ("deployment/lab", "worker"):
+        assert world.cli("extend", target, "2h", kubeconfig=editor).returncode == 0
+    assert (annotated(names.RELEASE_ASKED), annotated(names.KEEP_UNTIL)) == (set(), {"lab", "head", "worker"})
+    found = json.loads(world.cli("explain", "-o", "json", kubeconfig=viewer).stdout)["workloads"]
+    assert {each["name"]: len(each["pods"]) for each in found} == {"head": 2, "lab": 1}
 
 
 def test_doctor_passes_a_good_cluster_and_names_what_is_wrong_with_another(world):

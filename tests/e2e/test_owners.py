@@ -13,7 +13,7 @@ from bailiffctl.sandbox.processes import wait_for
 from bailiffctl.stored import read_policy
 from bailiffctl.subjects import find_subject
 from reaper.act.restore import restore
-from reaper.client.keep import NotExtendable, extend
+from reaper.client.keep import NotExtendable, keep
 from reaper.model.kinds import ABORT, KINDS, pointer_path
 from tests.support import ROOT, custom_kinds
 from tests.support.custom_kinds import custom
@@ -338,7 +338,7 @@ def test_extend_heeds_the_ceiling_and_restarts_nothing(world, reads_policy):
             assert (policy is not None) == reads_policy
             subject = await find_subject(kube, target, world.namespace, policy)
             try:
-                await extend(kube, subject.link, time.time() + hours * 3600, policy)
+                await keep(kube, subject.identity, time.time() + hours * 3600, policy, subject.kind)
             except NotExtendable as error:
                 return str(error)
 
