@@ -4,7 +4,7 @@ import pytest
 from bailiff import names
 from bailiff.kube.objects import Unstructured
 from bailiff.policy.parse import parse_policy
-from bailiff.times import DAY, NEVER, format_instant
+from bailiff.times import DAY, LAST_INSTANT, format_instant
 from bailiffctl.sandbox import manifests
 from reaper.client.free import objection_to
 from reaper.client.pods import DatedPod
@@ -90,7 +90,7 @@ def test_a_warning_is_read_whole_without_the_policy():
 
 
 @pytest.mark.parametrize(
-    ("policy", "until"), [("idle: {maxTimeout: 2d}", NOW + 2 * DAY), ("idle: {maxTimeout: never}", NEVER)]
+    ("policy", "until"), [("idle: {maxTimeout: 2d}", NOW + 2 * DAY), ("idle: {maxTimeout: never}", LAST_INSTANT)]
 )
 def test_a_keep_that_cannot_be_read_lasts_to_the_ceiling(policy, until):
     assert view(pod(), top=owner(annotations={names.KEEP_UNTIL: "soon"}), policy=policy).kept_until == until
