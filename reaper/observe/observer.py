@@ -9,8 +9,10 @@ import aiohttp
 import structlog
 
 from bailiff.policy.model import Policy
+from bailiff.service import contained
 from reaper.model.methods import Method
 from reaper.model.readings import Snapshot
+from reaper.model.reasons import FAULT
 from reaper.model.signs import Life, SourceHealth, together
 from reaper.model.workloads import Workload
 from reaper.observe.hubs import Hubs
@@ -20,7 +22,7 @@ from reaper.observe.signs.cpu import CpuSource
 from reaper.observe.signs.jupyterhub import HubSource
 from reaper.observe.signs.kubeflow import KubeflowSource
 from reaper.observe.signs.metrics_api import MetricsApi
-from reaper.observe.signs.sources import SignSource
+from reaper.observe.signs.sources import SignSource, Survey
 from reaper.observe.telemetry.direct import DirectSource
 from reaper.observe.telemetry.prometheus import PrometheusSource
 from reaper.observe.telemetry.targets import Source
@@ -106,7 +108,13 @@ class Observer:
             except Exception:
                 log.exception("workload not judged", **workload.identity.for_log)
                 self._evidence.give_up_on(workload, now)
-        surveys = await asyncio.gather(*(signs.read(idle, policy, now) for signs in self._signs))
+        surveys = await asyncio.gather(*(_survey(signs, idle, policy, now) for signs in self._signs))
         self.lives |= {w.uid: together(s.lives[w.uid] for s in surveys if w.uid in s.lives) for w in idle}
         self.sources |= {source.name: source for survey in surveys for source in survey.sources}
         return now
+
+
+async def _survey(source: SignSource, idle: Sequence[Workload], policy: Policy, now: float) -> Survey:
+    with contained("signs of life not read"):
+        return await source.read(idle, policy, now)
+    return Survey(dict.fromkeys((workload.uid for workload in idle), Life(doubt=FAULT.detail)))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Pod
 from bailiff.policy.model import Policy
+from bailiff.service import contained
 from bailiff.text import counted
 from reaper.model.signs import Life, Sign, SourceHealth, together
 from reaper.model.workloads import Workload
@@ -43,7 +44,7 @@ class CpuSource:
         except (ApiError, FetchError, TimeoutError) as error:
             faults.append(_cause(error))
         fault = min(faults, default="")
-        unread = Life(doubt=f"reading CPU use from {meter.name} fails: {fault}")
+        unread = Life(doubt=f"reading CPU use from {meter.name} fails: {fault or 'see the log'}")
         return Survey(
             {w.uid: lives.get(w.uid, unread) for w in asked}, [SourceHealth(f"CPU use ({meter.name})", True, fault)]
         )
@@ -60,22 +61,22 @@ class CpuSource:
         turns = asyncio.Semaphore(_AT_ONCE)
 
         async def judge(namespace: str, usage: Mapping[tuple[str, str], Usage]) -> None:
-            try:
-                async with turns:
-                    workloads = await with_companions(self._kube, by_namespace[namespace], policy)
-            except ApiError as error:
-                faults.append(f"the pods that go with it cannot be listed: {_cause(error)}")
-            else:
-                lives.update({w.uid: life_of(w, usage, meter.name, now) for w in workloads})
+            with contained("CPU use not judged", namespace=namespace):  # its workloads then count as unread
+                try:
+                    async with turns:
+                        workloads = await with_companions(self._kube, by_namespace[namespace], policy)
+                    lives.update({w.uid: life_of(w, usage, meter.name, now) for w in workloads})
+                except ApiError as error:
+                    faults.append(f"the pods that go with it cannot be listed: {_cause(error)}")
 
         async def measure(namespaces: list[str]) -> None:
-            try:
-                async with turns:
-                    usage = await meter.read(namespaces, policy, now)
-            except (ApiError, FetchError) as error:
-                faults.append(_cause(error))
-            else:
-                await asyncio.gather(*(judge(namespace, usage) for namespace in namespaces))
+            with contained("CPU use not read", namespace=namespaces[0]):
+                try:
+                    async with turns:
+                        usage = await meter.read(namespaces, policy, now)
+                    await asyncio.gather(*(judge(namespace, usage) for namespace in namespaces))
+                except (ApiError, FetchError) as error:
+                    faults.append(_cause(error))
 
         await asyncio.gather(*map(measure, queue))
 
