@@ -1,4 +1,4 @@
-"""Simulated GPUs, and the pages that their exporters would serve. The figures are modelled on public captures."""
+"""Simulated GPUs, and the pages that their exporters would serve. docs/reclaiming.md credits the recordings."""
 
 import random
 import uuid
@@ -14,23 +14,40 @@ AMD_MODES = {0: "spx", 2: "dpx", 4: "qpx", 8: "cpx"}  # by partitions on a card
 
 
 class Load(NamedTuple):
+    """As on an H100. Another card draws as much above its own rest, up to its limit."""
+
     utilization: int
     engine: float
     dram: float
     watts: float
     mean_watts: float
+    swing: float = 0  # watts by which a sample may differ, either way
+    pcie_rx: float = 0  # bytes a second, beyond those of rest
 
 
+class _Card(NamedTuple):
+    """In watts."""
+
+    bare: float
+    with_context: float  # at rest, however much memory it holds
+    limit: float
+    swing: float
+
+
+_CARDS = {"H100": _Card(72, 122, 700, 0.1), "A100": _Card(54, 80, 300, 0.1), "L40S": _Card(36, 103, 350, 0.7)}
+_AMD_CARD = _Card(70, 70, 300, 0.5)  # not recorded; its page scales these up
+_AT_REST = Load(0, 0, 0.00001, 122, 122)
+# Rest, `busy`, `bursty` and `loading` follow recordings. `light` and `faint` lie between recorded work at 6% and 40%.
 LOADS = {
-    "idle": Load(0, 0, 0.00013, 70, 70),
-    "busy": Load(93, 0.91, 0.42, 280, 280),
-    "light": Load(18, 0.16, 0.05, 130, 130),
-    "bursty": Load(0, 0, 0.00013, 70, 140),  # its requests fall between the spot samples
-    "hung": Load(100, 0.99, 0.0004, 85, 85),
-    "faint": Load(14, 0.12, 0.03, 75, 75),
-    "resting": Load(0, 0, 0.00013, 72, 72),  # no work, but its open context keeps the clocks up
-    "probed": Load(1, 0.011, 0.002, 72, 72),  # a health probe's tiny kernels, and nothing else
-    "loading": Load(4, 0.03, 0.02, 80, 80),  # weights are copied to the card
+    "idle": _AT_REST,
+    "busy": Load(93, 0.91, 0.42, 550, 550, swing=8),
+    "light": Load(18, 0.16, 0.05, 144, 144, swing=3),
+    "bursty": Load(0, 0, 0.00001, 122, 186),  # its work falls between the spot samples
+    "hung": Load(100, 0.99, 0.0004, 127, 127),
+    "faint": Load(14, 0.12, 0.03, 129, 129, swing=3),
+    "resting": _AT_REST,
+    "probed": Load(1, 0.011, 0.002, 122, 122),  # a health probe's tiny kernels, and nothing else
+    "loading": Load(16, 0.005, 0.002, 123, 123, pcie_rx=8e9),  # weights are copied to the card
 }
 _NO_KERNELS = ("idle", "resting")
 
@@ -76,9 +93,13 @@ class Gpu:
         siblings = [gpu for gpu in node.gpus if gpu.card == self.card]
         meter, noise = siblings[0], node.random.uniform
         if meter is self or meter.read_at != now:
-            mean_watts = fmean(gpu.load.mean_watts for gpu in siblings)
-            meter.millijoules += 1000 * (mean_watts + noise(-1, 1)) * max(0, now - (meter.read_at or now))
-            meter.watts, meter.read_at = fmean(gpu.load.watts for gpu in siblings) + noise(-1.5, 1.5), now
+            card, loads = _card_of(node), [gpu.load for gpu in siblings]
+            shift = (card.with_context if any(gpu.tenants for gpu in siblings) else card.bare) - _AT_REST.watts
+            watts = fmean([min(load.watts + shift, card.limit - load.swing) for load in loads])
+            mean_watts = watts + fmean([load.mean_watts - load.watts for load in loads])
+            swing = max(card.swing, fmean([load.swing for load in loads]))
+            meter.millijoules += 1000 * (mean_watts + noise(-0.1, 0.1)) * max(0, now - (meter.read_at or now))
+            meter.watts, meter.read_at = watts + noise(-swing, swing), now
         return meter
 
     def row(self, node: "SimulatedNode", now: float) -> Row:
@@ -104,8 +125,8 @@ class Gpu:
             "DCGM_FI_PROF_GR_ENGINE_ACTIVE": load.engine or round(noise(0, 0.0003), 6),
             "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": round(load.dram * 0.7, 2),
             "DCGM_FI_PROF_DRAM_ACTIVE": load.dram,
-            "DCGM_FI_PROF_PCIE_TX_BYTES": int(noise(1e5, 4e5)),
-            "DCGM_FI_PROF_PCIE_RX_BYTES": int(noise(1e5, 4e5)),
+            "DCGM_FI_PROF_PCIE_TX_BYTES": int(noise(6e5, 7e5)),
+            "DCGM_FI_PROF_PCIE_RX_BYTES": int(load.pcie_rx + noise(5e5, 6e5)),
         }
         if self.instance is None:
             values |= {"DCGM_FI_DEV_GPU_UTIL": load.utilization, "DCGM_FI_DEV_MEM_COPY_UTIL": int(100 * load.dram)}
@@ -183,6 +204,12 @@ class SimulatedNode:
                     keys, metrics = _HAMI[self.monitor]
                     rows.append(Row(dict(zip(keys, who, strict=True)), dict(zip(metrics, figures, strict=True))))
         return rows
+
+
+def _card_of(node: SimulatedNode) -> _Card:
+    if node.vendor == "amd":
+        return _AMD_CARD
+    return next((card for name, card in _CARDS.items() if name in node.model), _CARDS["A100"])
 
 
 _HAMI = {

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from bailiff.policy.model import Telemetry
 from reaper.judge.attribution import HolderVerdict, Witnesses
-from reaper.judge.devices import LONG_AGO, REAL_WORK, REST_BELOW, Device, activity, at_working_power
+from reaper.judge.devices import LONG_AGO, POWER_VARIES, REST_BELOW, Device, activity, at_working_power
 from reaper.model.holders import Holder
 from reaper.model.readings import Signal
 from reaper.model.reasons import Reason, state_of
 
 _HANG_INTERVALS = 20
 _WARM_UP = 1 / 3  # of the startup grace: loading a model can keep a GPU fully busy for a while
+_LOADING = 0.2  # in activity: recorded H100s show up to 0.18 while they load a model
 _MEASURED = (Reason.BUSY, Reason.IDLE, Reason.SHARED_DEVICE)
 _DISTRUSTED = (Reason.CONTRADICTION, Reason.SIGNAL_LOST)
 _CARD = "card"  # in `Distrust.lost`: the readings of the card that contradicted a share
@@ -69,7 +70,7 @@ def tick(
     previous, devices = clock.reason, verdict.devices
     clock.reason, clock.detail, clock.own = verdict.reason, verdict.detail, verdict.own
     if verdict.reason in _DISTRUSTED:
-        clock.distrust = _distrust_from(verdict, forget_after, now)
+        clock.distrust = _distrust_from(verdict, forget_after, now) or clock.distrust
     elif clock.distrust and verdict.reason is _IDLE:
         clock.distrust = _remaining(clock.distrust, devices, witnesses or {}, settings, now)
         if clock.distrust and (objection := _objection(clock.distrust, devices, witnesses or {}, settings)):
@@ -135,7 +136,7 @@ def _is_starting_up(holder: Holder, devices: Sequence[Device], grace: float, set
     age = now - holder.started
     if age > grace and age > settings.max_gap:
         return False
-    return age < _WARM_UP * grace or all(activity(device.reading) < REAL_WORK for device in devices)
+    return age < _WARM_UP * grace or all(activity(device.reading) < _LOADING for device in devices)
 
 
 def _count(clock: Clock, through: float, settings: Telemetry) -> None:
@@ -158,11 +159,14 @@ def _follow_starts(clock: Clock, holder: Holder) -> None:
     clock.last_start = holder.started
 
 
-def _distrust_from(verdict: HolderVerdict, forget_after: float, now: float) -> Distrust:
+def _distrust_from(verdict: HolderVerdict, forget_after: float, now: float) -> Distrust | None:
     if verdict.reason is Reason.SIGNAL_LOST:
         lost = {signal: when for device in verdict.devices for signal, when in device.lost.items()}
         return Distrust(lost=tuple(sorted(lost)), until=max(lost.values()) + forget_after)
-    contradicted = [device for device in verdict.devices if device.reason is Reason.CONTRADICTION]
+    # That power varies needs no remembering: a few readings show it again.
+    contradicted = [d for d in verdict.devices if d.reason is Reason.CONTRADICTION and d.detail != POWER_VARIES]
+    if not contradicted:
+        return None
     watts = round(min(device.working_watts or 0 for device in contradicted))
     if all(device.reading.card for device in contradicted):
         return Distrust(watts)

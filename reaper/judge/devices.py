@@ -18,9 +18,15 @@ REST_BELOW = 0.8  # of the working power
 REAL_WORK = 0.1  # below this activity, power says little about what working looks like
 _LIGHT_WORK = 0.5  # below this activity, a card may draw little more than it does at rest
 _STEP_DOWN = 0.98  # of the working power: the least that the end of light work shows in the mean
+# In watts between quiet readings. Recorded cards at rest stay under 0.7 on average; light inference is mostly above 1.
+_STEADY_SWING = 0.8
+_WIDEST_SWING = 20  # one step counts for no more, since opening a context is one of up to 67 W
+_QUIET_READINGS = 20  # that the means are over
+POWER_VARIES = "its activity reads 0 while its power keeps varying"
 # Used for every GPU in every sweep, where looking up an enum's member is slow.
 _UTILIZATION, _ENGINE, _DRAM = Signal.UTILIZATION, Signal.ENGINE, Signal.DRAM
 _POWER, _ENERGY, _MEMORY, _LAST_KERNEL = Signal.POWER, Signal.ENERGY, Signal.MEMORY, Signal.LAST_KERNEL
+_PCIE_TX = Signal.PCIE_TX
 _IDLE, _BUSY, _CONTRADICTION = Reason.IDLE, Reason.BUSY, Reason.CONTRADICTION
 
 
@@ -44,8 +50,9 @@ class Device(Struct, gc=False):
     hung_since: float | None = None
     exerted_at: float = LONG_AGO  # disturbed by more than memory, which also moves when a sharer comes or goes
     working_activity: float = 0  # at `working_watts`
-    quiet_watts: float = 0  # the mean since light work ended
+    quiet_watts: float = 0  # the mean since work was last seen
     quiet_readings: int = 0
+    quiet_swing: float = 0  # the mean step in power between those readings
 
 
 @lru_cache(maxsize=64)
@@ -102,9 +109,8 @@ def judge(
     if work:
         device.busy_at = device.disturbed_at = at
         device.quiet_readings = 0
-    elif 0 < device.working_activity < _LIGHT_WORK and _POWER in values:
-        device.quiet_readings += 1
-        device.quiet_watts += (values[_POWER] - device.quiet_watts) / min(device.quiet_readings, 20)
+    elif _POWER in values and (device.moved_at == at or not device.quiet_readings):  # a repeated sample is not rest
+        _follow_quiet(device, values[_POWER], last.values.get(_POWER))
     if at - device.moved_at > settings.max_gap and at - device.first_at > settings.max_gap:
         device.reason, device.detail = Reason.FROZEN, "its readings have stopped changing"
     elif work:
@@ -169,6 +175,14 @@ def _energy_balance(excess: float, reading: Reading, last: Reading, settings: Te
     return excess, ""
 
 
+def _follow_quiet(device: Device, watts: float, before: float | None) -> None:
+    """Without `min`, as this runs for every idle GPU in every sweep."""
+    count = device.quiet_readings = device.quiet_readings + (device.quiet_readings < _QUIET_READINGS)
+    step = abs(watts - before) if before and count > 1 else 0
+    device.quiet_watts += (watts - device.quiet_watts) / count
+    device.quiet_swing += ((step if step < _WIDEST_SWING else _WIDEST_SWING) - device.quiet_swing) / count
+
+
 def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
     reading = device.reading
     values, mig = reading.values, reading.is_mig
@@ -183,6 +197,9 @@ def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
     working = device.working_watts
     if working and at_working_power(reading, working, thresholds) and not _may_be_at_rest(device, working, thresholds):
         return _CONTRADICTION, "its activity reads 0 while its power stays at the working level"
+    # Live profiling fields outrank power. Under MIG the power may be a neighbour's, so it counts against the card.
+    if device.quiet_swing > thresholds.burst_watts / 2 and not (mig or values.get(_PCIE_TX) or activity(reading)):
+        return _CONTRADICTION, POWER_VARIES
     if device.moved_at == LONG_AGO:
         return Reason.FROZEN, "its readings have not yet been seen to change"
     return None
@@ -191,13 +208,18 @@ def _doubt(device: Device, thresholds: Thresholds) -> tuple[Reason, str] | None:
 def _may_be_at_rest(device: Device, working: float, thresholds: Thresholds) -> bool:
     """Whether rest explains a power near the working level: a light load draws little more than an open context."""
     values, resting = device.reading.values, device.resting_watts
-    light = device.working_activity < _LIGHT_WORK
-    if resting and resting > REST_BELOW * working:
-        # One full MIG instance adds little to its card's power, but enough to tell the two levels apart.
-        apart = working - resting > 2 * thresholds.burst_watts
-        return light or not apart or values.get(_POWER, 0) < (working + resting) / 2
+    # One full MIG instance adds little to its card's power, but enough to tell the two levels apart.
+    if (
+        resting
+        and resting > REST_BELOW * working
+        and (working - resting <= 2 * thresholds.burst_watts or values.get(_POWER, 0) < (working + resting) / 2)
+    ):
+        return True
     # A card at rest still has some PCIe traffic. Profiling fields that are stuck read exactly 0.
-    return light and device.quiet_watts <= _STEP_DOWN * working and values.get(Signal.PCIE_TX) != 0
+    if device.working_activity >= _LIGHT_WORK or values.get(_PCIE_TX) == 0:
+        return False
+    # Loading a model draws no more than the rest after it, but only rest is steady.
+    return device.quiet_swing <= _STEADY_SWING or device.quiet_watts <= _STEP_DOWN * working
 
 
 def at_working_power(reading: Reading, working_watts: float, thresholds: Thresholds) -> bool:

@@ -155,7 +155,7 @@ def test_utilization_that_sticks_without_profiling_fields_is_still_contradicted(
 def test_a_step_down_in_power_does_not_make_dead_profiling_fields_believed():
     line = timeline({}, GPU, p="light").run(600)
     line.node.scenario = "activity-stuck-at-zero"
-    overwrite(line, lambda: {"DCGM_FI_DEV_POWER_USAGE": 124})
+    overwrite(line, lambda: {"DCGM_FI_DEV_POWER_USAGE": 97})
     assert line.run(2 * HOUR).outcome("p") == "Contradiction"
 
 
