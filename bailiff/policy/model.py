@@ -304,6 +304,7 @@ class Contacts(Section, frozen=True):
     domains: tuple[str, ...] = ()  # mail goes only to these; the first completes a bare user name
     fallback: tuple[str, ...] = ()
     rehearsal: str | None = None
+    users: dict[str, str] = {}  # from a user name to an address, or to "" for nobody; each may hold one *
 
 
 class Portal(Section, frozen=True):

@@ -45,11 +45,16 @@ def _contacts(contacts: Contacts) -> Iterator[Fault]:
             yield "contacts.domains", f"{quoted(domain)} is not a domain: write each in full, like example.com"
     addresses = [("contacts.fallback", address) for address in contacts.fallback]
     addresses += [] if contacts.rehearsal is None else [("contacts.rehearsal", contacts.rehearsal)]
-    for key, address in addresses:
+    for name, address in contacts.users.items():
+        if not address.count("*") <= name.count("*") <= 1:
+            yield "contacts.users", f"{quoted(name)} may hold one *, and its address one only if the name does"
+        addresses += [("contacts.users", address)] if address else []
+    for key, written in addresses:
+        address = written.replace("*", "x") if key == "contacts.users" else written
         if not is_address(address):
-            yield key, f"{quoted(address)} is not an address: write it like admin@example.com"
+            yield key, f"{quoted(written)} is not an address: write it like admin@example.com"
         elif contacts.domains and not is_allowed(address, contacts):
-            yield key, f"{quoted(address)} is outside contacts.domains: add its domain there"
+            yield key, f"{quoted(written)} is outside contacts.domains: add its domain there"
 
 
 def _receiver(key: str, receiver: Receiver, contacts: Contacts) -> Iterator[Fault]:

@@ -31,6 +31,7 @@ async def check_contacts(kube: Kube, fleet: Fleet, namespace: str) -> AsyncItera
         return
     namespaces = {item.metadata.name: item for item in await kube.list(NAMESPACES.path(), Object)}
     untold: dict[str, list[str]] = {_NO_RECEIVER: [], _NO_CONTACT: []}
+    guessed: list[str] = []
     for pod, chain in fleet.pods:
         meta = pod.metadata
         holds = pod.spec.node_name and may_hold_gpus(meta.annotations, pod.spec, policy.requests.extra_resources)
@@ -42,8 +43,10 @@ async def check_contacts(kube: Kube, fleet: Fleet, namespace: str) -> AsyncItera
             continue
         if not any(receiver.format in PERSONAL for receiver in receivers_for("warning", meta.namespace, policy)):
             untold[_NO_RECEIVER].append(f"{meta.namespace}/{meta.name}")
-        elif not who_is_told(chain, namespaces.get(meta.namespace), policy.contacts).addresses:
+        elif not (told := who_is_told(chain, namespaces.get(meta.namespace), policy.contacts)).addresses:
             untold[_NO_CONTACT].append(f"{meta.namespace}/{meta.name}")
+        elif told.addresses == told.guessed:
+            guessed += told.guessed
     for remedy, pods in untold.items():
         if pods:
             message = f"Nobody would be told in person about {counted(len(pods), 'holder')}: {some_of(pods)}."
@@ -52,4 +55,5 @@ async def check_contacts(kube: Kube, fleet: Fleet, namespace: str) -> AsyncItera
         message = f"This is a rehearsal: every personal notice goes to {policy.contacts.rehearsal} instead."
         yield Result("contacts", "warn", message, "Remove contacts.rehearsal before enforcing.")
     elif not any(untold.values()):
-        yield Result("contacts", "ok", "Somebody would be told about every holder.")
+        doubt = f" Guessed from user names, which contacts.users can map: {some_of(sorted(set(guessed)))}."
+        yield Result("contacts", "ok", f"Somebody would be told about every holder.{doubt * bool(guessed)}")

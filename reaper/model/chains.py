@@ -95,17 +95,20 @@ def path_of(link: Link) -> str:
 
 _MACHINE = re.compile(
     r"(.*:)?system:.*|kube:admin|kubernetes-(super-)?admin|masterclient|cluster(User|Admin)|.*\.gserviceaccount\.com"
+    r"|anonymous@kubeflow\.org"
 )
+_KUBEFLOW_CREATORS = ("notebooks.kubeflow.org/creator", "notebooks.kubeflow.org/created-by")  # versions 1 and 2
 
 
 def submitter_of(chain: Chain) -> str:
-    """The person for whom the workload runs, as the cluster or the Hub names them. Empty if only machines are named."""
+    """The person for whom the workload runs, as the cluster, the Hub or Kubeflow names them. Empty if none is named."""
     if not chain:
         return ""
     pod = chain[0].item.metadata
     stamps = (link.item.metadata.annotations.get(names.OWNER, "") for link in reversed(chain))
-    # A hub or a portal submits in its own name, and says on the pod for whom.
-    candidates = (pod.annotations.get(USER, ""), pod.labels.get("userName", ""), *stamps)
+    # A hub or a portal submits in its own name, and says on the pod or its owner for whom.
+    creators = (chain[-1].item.metadata.annotations.get(key, "") for key in _KUBEFLOW_CREATORS)
+    candidates = (pod.annotations.get(USER, ""), pod.labels.get("userName", ""), *creators, *stamps)
     return next((name for name in candidates if name and not _MACHINE.fullmatch(name)), "")
 
 
