@@ -1,6 +1,7 @@
 """Where everything that a release has named is now."""
 
 _RETIRED = "bailiff.released.reaper"
+_NOTICES = "bailiff.released.notices"
 _PORTAL = "bailiff.released.portal"
 _CLIENT = "bailiff.released.client"
 _PLUMBING = "bailiff.released.plumbing"
@@ -116,7 +117,7 @@ MODULES = {
     "reaper.people": "reaper.tell",
     "reaper.people.channels": "reaper.tell.channels",
     "reaper.people.channels.chat": "reaper.tell.channels.chat",
-    "reaper.people.channels.http": "reaper.tell.channels.webhooks",
+    "reaper.people.channels.http": "reaper.tell.channels.https",
     "reaper.people.channels.mail": "reaper.tell.channels.mail",
     "reaper.people.channels.slack": "reaper.tell.channels.slack",
     "reaper.people.channels.webhooks": "reaper.tell.channels.webhooks",
@@ -235,12 +236,16 @@ NAMES = {
     },
     "reaper.owners.release": {"path_of": "reaper.model.chains"},
     "reaper.people.channels": {"Parcel": "reaper.tell.channels:Delivery"},
+    "reaper.people.channels.http": {"posted": _NOTICES},
+    "reaper.people.channels.slack": {"send": f"{_NOTICES}:send_to_slack"},
+    "reaper.people.channels.webhooks": {"send": f"{_NOTICES}:send_to_webhook"},
     "reaper.people.contacts": {
         "Told": "reaper.tell.contacts:Audience",
         "submitter_of": "reaper.model.chains",
         "owner_of": "reaper.model.chains",
     },
-    "reaper.people.courier": {"parcel_for": "reaper.tell.delivery:delivery_for"},
+    "reaper.people.courier": {"parcel_for": "reaper.tell.delivery:delivery_for", "hand_over": _NOTICES},
+    "reaper.people.dispatch": {"Dispatcher": _NOTICES},
     "reaper.people.facts": {"Facts": "reaper.model.facts"},
     "reaper.people.outbox": {
         "MAX_LETTERS": "reaper.tell.outbox:MAX_NOTICES",

@@ -3,7 +3,6 @@ import time
 from base64 import b64decode
 from typing import Annotated
 
-import aiohttp
 import typer
 from msgspec import Struct
 
@@ -81,13 +80,12 @@ async def _try_all(
         delivery = delivery_for(Notice("warning", to, facts, now), facts.deadline, receiver, policy, credentials, now)
         marked = Message(f"[Test] {delivery.message.subject}", f"{_ONLY_A_TEST}\n\n{delivery.message.body}")
         try:
-            await hand_over(session, delivery._replace(message=marked))
+            await hand_over(delivery._replace(message=marked))
         except NotAccepted as refusal:
             return Attempt(name, False, str(refusal))
         return Attempt(name, True)
 
-    async with aiohttp.ClientSession() as session:
-        return await asyncio.gather(*map(attempt, receivers))
+    return await asyncio.gather(*map(attempt, receivers))
 
 
 def _sample(policy: Policy, now: float) -> Facts:

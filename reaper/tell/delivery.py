@@ -3,18 +3,17 @@
 import asyncio
 from collections.abc import Mapping
 
-import aiohttp
 from msgspec.structs import replace
 
 from bailiff.policy.model import Policy, Receiver
-from bailiff.times import moment, times_in
+from bailiff.times import MINUTE, moment, times_in
 from reaper.tell import links
-from reaper.tell.channels import TIMEOUT, Delivery, NotAccepted, chat, slack, webhooks
-from reaper.tell.contacts import FALLBACK
+from reaper.tell.channels import TIMEOUT, Delivery, NotAccepted, chat
+from reaper.tell.contacts import FALLBACK, FORMER
 from reaper.tell.messages import Reader, compose
 from reaper.tell.outbox import Notice
 
-_SLOWEST = 3 * TIMEOUT  # mail and apprise take several steps, each with a limit of its own
+_SLOWEST, _SLOWEST_MAIL = 3 * TIMEOUT, 25 * MINUTE  # a notice takes several steps, each with a limit of its own
 
 
 def delivery_for(
@@ -25,8 +24,8 @@ def delivery_for(
         with times_in(facts.zone):
             text = facts.text.replace(moment(facts.deadline), moment(deadline))
         facts = replace(facts, deadline=deadline, text=text)
-    own = bool(to.address) and to.source not in ("", FALLBACK)
-    trusted = (own or receiver.links) and not to.instead_of
+    own = bool(to.address) and to.source not in ("", FALLBACK, FORMER)
+    trusted = (own or receiver.links) and not to.instead_of and to.source != FORMER
     useful = notice.event == "warning" or (notice.event == "reclaim" and facts.reversible)
     link, key = "", credentials.get(links.KEY, "")
     if trusted and useful and facts.uid and policy.portal.url and links.is_usable(key):
@@ -38,24 +37,28 @@ def delivery_for(
     return Delivery(receiver, credentials, to.address, notice.event, facts, message, notice.id, link)
 
 
-async def hand_over(session: aiohttp.ClientSession, delivery: Delivery) -> None:
-    """Raises NotAccepted."""
+async def hand_over(delivery: Delivery) -> None:
+    """Raises NotAccepted. A channel is loaded when it is first used, as each library costs memory."""
     try:
-        async with asyncio.timeout(_SLOWEST if delivery.receiver.format in ("email", "apprise") else TIMEOUT):
+        async with asyncio.timeout(_SLOWEST_MAIL if delivery.receiver.format == "email" else _SLOWEST):
             match delivery.receiver.format:
                 case "email":
                     from reaper.tell.channels import mail
 
                     await mail.send(delivery)
                 case "slack-dm":
-                    await slack.send(session, delivery)
+                    from reaper.tell.channels import slack
+
+                    await slack.send(delivery)
                 case "apprise":
                     await chat.send(delivery)
                 case _:
-                    await webhooks.send(session, delivery)
+                    from reaper.tell.channels import webhooks
+
+                    await webhooks.send(delivery)
     except NotAccepted:
         raise
     except TimeoutError:
-        raise NotAccepted("it does not answer") from None
+        raise NotAccepted("it does not answer", unconfirmed=delivery.receiver.format != "json") from None
     except Exception as error:  # no receiver may end the reaper, and an exception's own text could hold the URL
         raise NotAccepted(f"it cannot be reached ({type(error).__name__})") from None

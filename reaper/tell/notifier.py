@@ -1,5 +1,6 @@
 """Turns what happens to workloads into notices in the outbox. `dispatch` delivers them."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Mapping
 
@@ -20,10 +21,11 @@ from reaper.model.methods import Method
 from reaper.model.reclaims import Reclaim
 from reaper.model.workloads import Workload
 from reaper.tell import conditions, contacts, wording
-from reaper.tell.contacts import FALLBACK, Audience, receivers_for
+from reaper.tell.contacts import FALLBACK, FORMER, Audience, receivers_for
 from reaper.tell.dispatch import Dispatcher
-from reaper.tell.outbox import OutboxEntry, receiver_id, recipients_of
+from reaper.tell.outbox import OutboxEntry, Recipient, receiver_id, recipients_of
 from reaper.tell.outbox_store import OutboxStore, most_needed
+from reaper.tell.quota import PER_ADDRESS, PER_NAMESPACE
 from reaper.tell.wording import facts_of
 
 log = structlog.get_logger()
@@ -31,10 +33,11 @@ log = structlog.get_logger()
 MAX_QUEUED = 1000  # entries, beyond those whose warning stands
 _MAX_WARNED_GROUPS = 500
 _MAX_CHAINS = 64  # of one workload, searched for contacts
+_FULL = "the outbox is full"
 
 
 class Notifier:
-    """Without `kube`, the outbox lives in memory only."""
+    """Without `kube`, the outbox lives in memory only. No notice goes through `session`, which heeds no proxy."""
 
     def __init__(
         self,
@@ -45,7 +48,8 @@ class Notifier:
         leads: Callable[[], bool] = lambda: True,
     ) -> None:
         self._kube, self._namespaces, self._store = kube, namespaces, OutboxStore(kube) if kube else None
-        self.dispatcher = Dispatcher(session, credentials, self._store, leads)
+        self.dispatcher = Dispatcher(credentials, self._store, leads)
+        self._swept_at = 0.0
 
     @property
     def _entries(self) -> dict[str, OutboxEntry]:
@@ -76,7 +80,7 @@ class Notifier:
 
     def swept(self, policy: Policy) -> None:
         """Every workload has been judged, under this policy."""
-        self.dispatcher.policy, self.dispatcher.judged = policy, True
+        self.dispatcher.policy, self.dispatcher.judged, self._swept_at = policy, True, time.time()
 
     def tell(
         self,
@@ -95,7 +99,8 @@ class Notifier:
         entry, told = self._entry(workload.uid, policy), self.who_is_told(workload, policy)
         if event == "warning":
             entry.warn(facts, now)
-            entry.contacts, entry.source = told.addresses, told.source
+            interval = policy.telemetry.interval
+            entry.due_at = self._swept_at + math.ceil((facts.deadline - self._swept_at) / interval) * interval
             if isinstance(workload.method, Method):
                 entry.if_reclaimed = wording.reclaimed(workload, verdict, workload.method)
             self._address_warning(entry, workload, told, policy)
@@ -117,6 +122,8 @@ class Notifier:
             warned = wording.as_warning(workload, verdict, warning.deadline)
             self.tell("warning", workload, warned, wording.outlook(workload, warned), policy, observed)
         else:
+            # Those that are due together are reclaimed in the sweep's order, so they are told in it too.
+            self._entries[workload.uid] = self._entries.pop(workload.uid)
             self._address_warning(entry, workload, self.who_is_told(workload, policy), policy)
 
     def rehearse_reclaim(self, workload: Workload, verdict: Verdict, policy: Policy) -> None:
@@ -128,7 +135,8 @@ class Notifier:
     ) -> None:
         """A restore, a finding or a digest. Nothing is sent twice with the same `once`."""
         if recipients := recipients_of(event, facts.namespace, told, policy):
-            self._entry(key, policy).add_for(recipients, event, facts, time.time(), once)
+            entry = self._entry(key, policy)
+            self.dispatcher.give_up(entry, entry.add_for(recipients, event, facts, time.time(), once), _FULL)
 
     def tell_reclaim(self, facts: Facts, told: Audience, policy: Policy, at: float, once: str = "") -> None:
         """To those who got its warning, and to its contacts."""
@@ -136,10 +144,13 @@ class Notifier:
         if (not policy.notify and key not in self._entries) or (entry := self._entry(key, policy)).has_told(once):
             return
         current = recipients_of("reclaim", facts.namespace, told, policy, facts.observed)
-        warned = {id: to for id, to in entry.warned.items() if id in entry.accepted}
+        warned = {id: _as_of_now(to, told) for id, to in entry.warned.items() if id in entry.accepted}
+        unsent = (notice for notice in entry.notices if notice.event == "warning")
+        self.dispatcher.give_up(entry, unsent, "the workload was reclaimed before it was sent")
         entry.close(at)
         entry.notices = [notice for notice in entry.notices if notice.event != "withdrawal"]
-        entry.add_for((warned | {to.id: to for to in current}).values(), "reclaim", facts, at, once)
+        everyone = (warned | {to.id: to for to in current}).values()
+        self.dispatcher.give_up(entry, entry.add_for(everyone, "reclaim", facts, at, once), _FULL)
         entry.contacts = told.addresses if facts.reversible else ()
         entry.source, entry.title, entry.false_alarms = told.source, facts.title, 0
 
@@ -178,8 +189,13 @@ class Notifier:
         personal = any(r.format in PERSONAL for r in receivers_for("warning", workload.meta.namespace, policy))
         if personal and entry and (told := self.who_is_told(workload, policy)).dropped:
             found["GPUContactDropped"] = contacts.dropped_in_words(told, policy.contacts)
-        waiting = [e for e in (entry.notices if entry else ()) if e.event == "warning" and not e.to.instead_of]
-        if workload.requires_notice and self.promised(workload) is None and all(each.fault for each in waiting):
+        waiting = [e for e in (entry.notices if entry else ()) if e.event == "warning" and e.to.counts]
+        if entry and (bounded := [each for each in entry.owed() if each.over_quota_at and not each.fault]):
+            found["GPUNotTold"] = (
+                f"It is not reclaimed until it has been warned. The warning to {bounded[0].to.address} has to wait: a "
+                f"namespace may send {PER_NAMESPACE} notices in an hour, and {PER_ADDRESS} to one address."
+            )
+        elif workload.requires_notice and self.promised(workload) is None and all(each.fault for each in waiting):
             nobody = contacts.in_words(self.who_is_told(workload, policy), workload.meta.namespace, policy)
             cause = f"The receiver {waiting[0].to.receiver} fails: {waiting[0].fault}." if waiting else nobody
             found["GPUNotTold"] = f"It is not reclaimed until a receiver has accepted its warning. {cause}"
@@ -193,7 +209,11 @@ class Notifier:
                 closed = True
         entries = {key: entry for key, entry in self._entries.items() if not entry.is_over(now)}
         room = MAX_QUEUED + sum(entry.warning is not None for entry in entries.values())
-        self.dispatcher.outbox.entries = most_needed(entries, room) if len(entries) > room else entries
+        outbox = self.dispatcher.outbox
+        outbox.entries = most_needed(entries, room) if len(entries) > room else entries
+        for key in entries.keys() - outbox.entries.keys():
+            self.dispatcher.give_up(entries[key], entries[key].notices, _FULL)
+        outbox.spent = {key: spent for key, spent in outbox.spent.items() if now < spent.until}
         if closed or len(self._entries) != count:
             self.dispatcher.changed()
 
@@ -211,12 +231,13 @@ class Notifier:
     def _address_warning(self, entry: OutboxEntry, workload: Workload, told: Audience, policy: Policy) -> None:
         assert entry.warning
         namespace, observed = workload.meta.namespace, entry.warning.observed
+        entry.contacts, entry.source = told.addresses, told.source
         recipients = recipients_of("warning", namespace, told, policy, observed)
         refused = {notice.to.id for notice in entry.notices if notice.refused}
-        if (personal := {to.id for to in recipients if to.address}) and personal <= refused:
+        if (personal := {to.id for to in recipients if to.address and not to.extra}) and personal <= refused:
             fallback = Audience(policy.contacts.fallback, FALLBACK)
-            extra = recipients_of("warning", namespace, fallback, policy, observed)
-            recipients += [to for to in extra if to.address and to.id not in personal]
+            others = recipients_of("warning", namespace, fallback, policy, observed)
+            recipients += [to for to in others if to.address and to.id not in personal]
         if entry.address_warning(recipients, workload.requires_notice, time.time()):
             self.dispatcher.changed()
 
@@ -225,13 +246,19 @@ class Notifier:
     ) -> None:
         takes_warnings = {receiver_id(receiver) for receiver in receivers_for("warning", facts.namespace, policy)}
         current = recipients_of("withdrawal", facts.namespace, told, policy, facts.observed)
-        everyone = {to.id: to for to in current} | entry.warned
+        everyone = {to.id: to for to in current} | {id: _as_of_now(to, told) for id, to in entry.warned.items()}
         # More time, or a warning that has lapsed, is no false alarm.
         calm_since = verdict.calm_since or verdict.idle_since or NEVER
         worked = entry.warning is not None and calm_since > entry.warning.deadline - entry.warning.period - 1
         recipients = [(to, known and to.receiver in takes_warnings) for to in everyone.values()]
-        entry.withdraw(facts, recipients, worked, time.time())
+        self.dispatcher.give_up(entry, entry.withdraw(facts, recipients, worked, time.time()), _FULL)
         entry.contacts = ()
+
+
+def _as_of_now(to: Recipient, told: Audience) -> Recipient:
+    """Whoever got the warning hears how it ends. If they are no longer a contact, they get no new link with that."""
+    still = not to.address or to.instead_of or to.source == FALLBACK or to.address in told.addresses
+    return to if still else replace(to, source=FORMER)
 
 
 def _is_about(entry: OutboxEntry, warning: GivenWarning, tolerance: float) -> bool:

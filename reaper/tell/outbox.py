@@ -32,10 +32,20 @@ class Recipient(Stored, frozen=True):
     address: str = ""  # empty for a shared receiver
     source: str = ""
     instead_of: str = ""  # set in a rehearsal
+    extra: bool = False  # a guessed address beside a named one
 
     @property
     def id(self) -> str:
         return f"{self.receiver} {self.address} {'rehearsal' * bool(self.instead_of)}"
+
+    @property
+    def counts(self) -> bool:
+        """Whether a warning that reaches them has reached somebody."""
+        return not self.instead_of and not self.extra
+
+    @property
+    def is_person(self) -> bool:
+        return bool(self.address) and self.counts
 
     @property
     def hears_every_turn(self) -> bool:
@@ -55,6 +65,8 @@ class Notice(MutableStored, rename="camel", omit_defaults=True, eq=False):
     tries: int = 0
     fault: str = ""
     refused: bool = False  # the receiver says that trying again will not help
+    unconfirmed: int = 0  # tries that may each have left a copy
+    over_quota_at: float = 0  # when the hourly bound last made it wait
 
 
 class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
@@ -76,6 +88,8 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
     withdrawn_at: float = 0
     threads: dict[str, str] = {}  # by recipient: their last warning, which later mails follow up
     told: tuple[str, ...] = ()  # the last few changes of its reclaims that have been queued
+    addressed: bool = False  # the warning that stands has been queued for a person
+    due_at: float = 0  # the first sweep after its deadline
 
     def warn(self, facts: Facts, now: float) -> None:
         """Records a new warning.
@@ -98,8 +112,14 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         self.notices = [each for each in before if each.event != "warning" or each.to.id in wanted]
         waiting = {each.to.id for each in self.notices if each.event == "warning"}
         missing = [to for to in wanted.values() if to.id not in waiting]
+        # The first people to be told get a whole notice period, even if a rehearsal has used up most of it.
+        first = bool(missing) and not self._was_addressed(before)
+        late = first and now > self.warning.deadline - self.warning.period + TIMEOUT
+        self.addressed |= any(to.is_person for to in recipients)
         for to in missing[: max(0, MAX_RECIPIENTS - len(self.accepted) - len(waiting))]:
-            deferred = now < self.deferred_to and not to.hears_every_turn
+            if late and to.is_person:
+                self.deferred_to = max(self.deferred_to, now)
+            deferred = now <= self.deferred_to and not to.hears_every_turn
             binding = (deferred or (required and self.earned is None)) and not to.instead_of
             notice = Notice("warning", to, self.warning, now, binding=binding, not_before=self.deferred_to * deferred)
             if self.is_true(notice, now):
@@ -109,46 +129,73 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
                     self.held_to = max(self.held_to, _a_period_after(self.deferred_to, self.warning.period))
         return before != self.notices
 
-    def withdraw(self, facts: Facts, recipients: Sequence[tuple[Recipient, bool]], worked: bool, now: float) -> None:
+    def _was_addressed(self, notices: list[Notice]) -> bool:
+        """An earlier release's entry has no `addressed`."""
+        queued = any(each.event == "warning" and each.to.is_person for each in notices)
+        return self.addressed or queued or self._has_warned_a_person()
+
+    def _has_warned_a_person(self) -> bool:
+        return any(to.is_person and id in self.accepted for id, to in self.warned.items())
+
+    def wait_for_quota(self, notice: Notice, until: float, now: float) -> None:
+        """The bound is ours, so it costs nobody their only warning: the reclaim waits too."""
+        notice.not_before, notice.over_quota_at = until, now
+        if notice.event == "warning" and notice.to.counts and not self._has_warned_a_person():
+            notice.binding, self.deferred_to = True, max(self.deferred_to, now)
+
+    def withdraw(
+        self, facts: Facts, recipients: Sequence[tuple[Recipient, bool]], worked: bool, now: float
+    ) -> list[Notice]:
         """Queues a withdrawal for each recipient. Where the flag beside one is True, only if a warning reached them."""
         if worked:
             self.false_alarms += any(not to.hears_every_turn and id in self.accepted for id, to in self.warned.items())
             self.withdrawn_at = now
         self.close(now)
         self.notices = [notice for notice in self.notices if notice.event != "withdrawal"]
-        self.add([Notice("withdrawal", to, facts, now, if_warned=if_warned) for to, if_warned in recipients], now)
+        return self.add(
+            [Notice("withdrawal", to, facts, now, if_warned=if_warned) for to, if_warned in recipients], now
+        )
 
     def close(self, now: float) -> None:
         """No warning stands any more."""
         self.notices = [notice for notice in self.notices if notice.event != "warning"]
         self.warning, self.earned, self.accepted, self.if_reclaimed = None, None, set(), ""
-        self.deferred_to = self.held_to = 0
-        self.touched = now
+        self.deferred_to = self.held_to = self.due_at = 0
+        self.touched, self.addressed = now, False
 
-    def add(self, notices: list[Notice], now: float) -> None:
-        self.notices, self.touched = (self.notices + notices)[-MAX_NOTICES:], now
+    def add(self, notices: list[Notice], now: float) -> list[Notice]:
+        """Returns those for which there is no room: the oldest, but warnings and reclaims last."""
+        everything = self.notices + notices
+        excess = sorted(everything, key=lambda each: each.event in ("warning", "reclaim"))[:-MAX_NOTICES]
+        self.notices, self.touched = [each for each in everything if each not in excess], now
+        return excess
 
     def has_told(self, once: str) -> bool:
         return once in self.told
 
-    def add_for(self, recipients: Iterable[Recipient], event: NoticeKind, facts: Facts, at: float, once: str) -> None:
+    def add_for(
+        self, recipients: Iterable[Recipient], event: NoticeKind, facts: Facts, at: float, once: str
+    ) -> list[Notice]:
         """With `once`, a repeat adds nothing. Should this entry have been lost, the notices still get the same ids."""
-        if not self.has_told(once):
-            seed = uuid.uuid5(uuid.NAMESPACE_OID, once) if once else uuid.uuid4()
-            self.add([Notice(event, to, facts, at, uuid.uuid5(seed, to.id).hex) for to in recipients], at)
-            self.told = (*self.told, once)[-3:] if once else self.told
+        if self.has_told(once):
+            return []
+        seed = uuid.uuid5(uuid.NAMESPACE_OID, once) if once else uuid.uuid4()
+        self.told = (*self.told, once)[-3:] if once else self.told
+        return self.add([Notice(event, to, facts, at, uuid.uuid5(seed, to.id).hex) for to in recipients], at)
 
     def promised(self, required: bool, now: float) -> float | None:
         if required and self.earned is None:
             return None
-        # Someone whose warning was deferred last heard that there is none, so the reclaim waits while their receiver
+        # Someone whose warning we have put off believes that there is none, so the reclaim waits while their receiver
         # is down.
-        if self.warning and self.deferred_to < now < self.deferred_to + GIVE_UP_AFTER and self._owes_a_warning():
+        if self.warning and self.deferred_to <= now < self.deferred_to + GIVE_UP_AFTER and self.owed():
             return max(self.held_to, _a_period_after(now, self.warning.period))
         return max(self.held_to, (self.earned or 0) * required) or None
 
-    def _owes_a_warning(self) -> bool:
-        return any(each.binding and not each.refused and not each.to.hears_every_turn for each in self.notices)
+    def owed(self) -> list[Notice]:
+        """The waiting warnings that a reclaim may have to wait for."""
+        binding = (each for each in self.notices if each.binding and not each.refused and not each.to.hears_every_turn)
+        return [each for each in binding if each.to.counts and not (each.over_quota_at and self._has_warned_a_person())]
 
     def deadline_in(self, notice: Notice, now: float) -> float:
         """The deadline that this warning must name if it is sent now."""
@@ -160,7 +207,8 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         if notice.event == "warning":
             timeless = notice.binding or notice.facts.if_needed or not notice.facts.deadline
             return timeless or now < self.deadline_in(notice, now)
-        return now - notice.at < GIVE_UP_AFTER and (not notice.if_warned or notice.to.id in self.warned)
+        since = max(notice.at, notice.over_quota_at) if notice.event == "reclaim" else notice.at
+        return now - since < GIVE_UP_AFTER and (not notice.if_warned or notice.to.id in self.warned)
 
     def accept(self, notice: Notice, named: float, now: float) -> None:
         """Records that a receiver has accepted the notice, which may have been replaced while it was under way."""
@@ -168,13 +216,18 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         if notice.event in ("withdrawal", "reclaim"):
             self.warned.pop(notice.to.id, None)
         elif notice.event == "warning":
-            self.warned = dict([*self.warned.items(), (notice.to.id, notice.to)][-MAX_RECIPIENTS:])
-            self.threads = {id: self.threads.get(id, "") for id in self.warned} | {notice.to.id: notice.id}
+            self.note_warned(notice)
             if current:
                 self.accepted.add(notice.to.id)
             if current and not notice.to.instead_of and (notice.binding or self.earned is None):
-                self.earned = max(self.earned or 0, named, now + notice.facts.period)
-                self.held_to = max(self.held_to, self.earned * notice.binding)
+                earned = max(self.earned or 0, named, now + notice.facts.period)
+                self.earned = earned if notice.to.counts else self.earned
+                self.held_to = max(self.held_to, earned * notice.binding)
+
+    def note_warned(self, notice: Notice) -> None:
+        """Whoever has, or may have, got a warning hears how it ends."""
+        self.warned = dict([*self.warned.items(), (notice.to.id, notice.to)][-MAX_RECIPIENTS:])
+        self.threads = {id: self.threads.get(id, "") for id in self.warned} | {notice.to.id: notice.id}
 
     def discard(self, notice: Notice) -> bool:
         waiting = notice in self.notices
@@ -182,8 +235,9 @@ class OutboxEntry(MutableStored, rename="camel", omit_defaults=True):
         return waiting
 
     def next_notices(self, now: float) -> Iterator[Notice]:
-        """Each recipient's oldest notice, if its time has come."""
-        first = {notice.to.id: notice for notice in reversed(self.notices)}
+        """Each recipient's oldest notice, if its time has come. One that waits for the bound holds up no other."""
+        in_line = [notice for notice in self.notices if not notice.over_quota_at or notice.not_before <= now]
+        first = {notice.to.id: notice for notice in reversed(in_line)}
         return (notice for notice in reversed(first.values()) if notice.not_before <= now)
 
     def is_over(self, now: float) -> bool:
@@ -206,13 +260,15 @@ def recipients_of(
 ) -> list[Recipient]:
     """Who gets this notice. In observe mode (`observed`) only the rehearsal address does, if there is one."""
     found: list[Recipient] = []
+    extra = told.guessed if told.guessed != told.addresses else ()
     for receiver in receivers_for(event, namespace, policy):
         name, personal = receiver_id(receiver), receiver.format in PERSONAL
         if personal and policy.contacts.rehearsal:
             instead_of = ", ".join(told.addresses) or "nobody, as no contact was found"
             found.append(Recipient(name, policy.contacts.rehearsal, told.source, instead_of))
         elif not observed:
-            found += [Recipient(name, to, told.source) for to in told.addresses] if personal else [Recipient(name)]
+            people = [Recipient(name, to, told.source, extra=to in extra) for to in told.addresses]
+            found += people if personal else [Recipient(name)]
     return list(dict.fromkeys(found))
 
 

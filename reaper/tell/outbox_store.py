@@ -13,6 +13,7 @@ from bailiff.kube.client import Kube
 from reaper.model.documents import MutableStored, decode, encode
 from reaper.store.configmap import VERSION, ConfigMapStore, Superseded, TooNew, header_in
 from reaper.tell.outbox import OutboxEntry
+from reaper.tell.quota import Spent
 
 log = structlog.get_logger()
 
@@ -23,16 +24,20 @@ _LEADER_KEY, _OUTBOX_KEY = "leader", "outbox.json.zlib.base64"
 class Outbox(MutableStored, rename="camel"):
     entries: dict[str, OutboxEntry] = msgspec.field(default_factory=dict, name="cases")  # by workload UID
     quiet_until: dict[str, float] = {}  # by receiver: it has failed, or asked for a pause
+    spent: dict[str, Spent] = {}  # of the hourly bounds
 
 
 def encode_outbox(outbox: Outbox) -> str:
-    """Where not all fits, settled entries are left out first, and then the oldest."""
+    """Where not all fits, the hourly counts are left out first, then settled entries, and then the oldest."""
     entries = outbox.entries
     while True:
         text = b64encode(zlib.compress(encode(replace(outbox, entries=entries)), 1)).decode()
         if len(text) <= MAX_BYTES:
             return text
-        entries = most_needed(entries, len(entries) * 3 // 4)
+        if outbox.spent:
+            outbox = replace(outbox, spent={})
+        else:
+            entries = most_needed(entries, len(entries) * 3 // 4)
 
 
 def most_needed(entries: dict[str, OutboxEntry], count: int) -> dict[str, OutboxEntry]:

@@ -22,6 +22,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import httpx
 import structlog
 
 from bailiff import names
@@ -35,7 +36,7 @@ from bailiffctl.sandbox.scenarios import dcgm_page
 from reaper.loop import Reaper
 from tests.support.controllers import PODS, Controllers
 from tests.support.memory_api import MemoryApi, address_of, merged, path_of
-from tests.support.memory_clients import MemoryKube, MemorySession
+from tests.support.memory_clients import MemoryKube, MemorySession, Request
 from tests.support.memory_mail import MemoryInbox
 from tests.support.virtual_time import START, VirtualLoop
 
@@ -86,7 +87,8 @@ class Rig:
         self._activity, self._cores, self._paths, self._hooks, self._crashes = {}, {}, {}, [], []
         self._process, self._starts, self._undo = None, True, ExitStack()
         self._undo.enter_context(patch.multiple(time, time=self.loop.wall_time, monotonic=self.loop.time))
-        self._undo.enter_context(patch("aiosmtplib.SMTP", lambda **_: self.inbox))
+        self._undo.enter_context(patch("aiosmtplib.SMTP", lambda **_: self.inbox.client()))
+        self._undo.enter_context(patch.object(httpx.AsyncHTTPTransport, "handle_async_request", self._receive))
         self._capture_logs()
         self.loop.set_task_factory(_task_of_process)
         self.loop.set_exception_handler(lambda _, context: self._crashes.append(context))
@@ -358,12 +360,20 @@ class Rig:
         of_workload = settings.get((meta["namespace"], dig(meta, "labels", "app")), default)
         return settings.get((meta["namespace"], meta["name"]), of_workload)
 
+    async def _receive(self, sent):
+        request, process = Request("POST", str(sent.url), json.loads(sent.content), False, self.now), _PROCESS.get()
+        try:
+            async with asyncio.timeout(sent.extensions["timeout"]["read"]):
+                await self._pass(process, request, False)
+                if (status := self.receiver_status) == 200:
+                    receiver = request.path.removeprefix(_RECEIVER)
+                    self.notices.append(Notice(receiver, sent.headers["Idempotency-Key"], self.minute, request.body))
+                await self._pass(process, request, True)
+        except TimeoutError:
+            raise httpx.ReadTimeout("") from None
+        return httpx.Response(status)
+
     def _serve(self, request, headers):
-        if request.path.startswith(_RECEIVER):
-            if self.receiver_status == 200:
-                receiver = request.path.removeprefix(_RECEIVER)
-                self.notices.append(Notice(receiver, headers.get("Idempotency-Key"), self.minute, request.body))
-            return self.receiver_status, b""
         (node,) = (node for node in self.nodes if node.address == urlsplit(request.path).hostname)
         pods = {pod["metadata"]["uid"]: pod for pod in self.api.list(PODS)}
         for tenant in (tenant for gpu in node.gpus for tenant in gpu.tenants if tenant.uid in pods):

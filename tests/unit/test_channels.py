@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 import subprocess
 import sys
+from contextlib import closing, suppress
 
-import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -16,7 +17,7 @@ from bailiffctl.sandbox.inbox import Inbox
 from bailiffctl.sandbox.processes import free_port
 from reaper.model.facts import Facts
 from reaper.tell.channels import Delivery, NotAccepted
-from reaper.tell.channels.webhooks import retry_after
+from reaper.tell.channels.https import retry_after
 from reaper.tell.delivery import hand_over
 from reaper.tell.messages import Message
 from tests.support.servers import tls_for
@@ -33,15 +34,20 @@ LOGIN = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_ambient_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
 async def attempt(receiver, subject="Idle", **credentials):
     """Returns the refusal, if any."""
     message = Message(subject, f"{MARKUP}\n{LINK}")
     delivery = Delivery(receiver, credentials, "ann@example.com", "warning", Facts("text"), message, "id", LINK)
-    async with aiohttp.ClientSession() as session:
-        try:
-            return await hand_over(session, delivery)
-        except NotAccepted as refusal:
-            return refusal
+    try:
+        return await hand_over(delivery)
+    except NotAccepted as refusal:
+        return refusal
 
 
 def over_http(receiver, answer, url="http://{}"):
@@ -114,6 +120,59 @@ def test_a_servers_refusal_is_passed_on_without_the_link(answer, blame):
     assert (str(refusal), refusal.blame) == (f"the mail server answers {answer} (the link)", blame)
 
 
+def test_we_greet_with_the_senders_domain(monkeypatch):
+    greetings = []
+
+    class Relay(Inbox):
+        async def handle_MAIL(self, server, session, envelope, address, _):
+            greetings.append(session.host_name)
+            envelope.mail_from = address
+            return "250 OK"
+
+    monkeypatch.setattr("socket.getfqdn", lambda *_: "gpu-bailiff-reaper-5d8f7")
+    with Relay() as inbox:
+        assert (asyncio.run(attempt(MAIL, url=inbox.url)), greetings) == (None, ["example.com"])
+
+
+@pytest.mark.parametrize(
+    ("step", "answer", "blame"),
+    [
+        ("RCPT", "530 5.7.0 Authentication required", "receiver"),
+        ("RCPT", "554 5.7.1 <ann@example.com>: Relay access denied", "receiver"),
+        ("RCPT", "554 5.7.1 Access denied", "receiver"),
+        ("RCPT", "550 5.4.5 Daily quota exceeded", "receiver"),
+        ("RCPT", "504 5.5.2 <pod>: Helo command rejected: need fully-qualified hostname", "receiver"),
+        ("RCPT", "550 5.1.0 <gpus@example.com>: Sender address rejected: User unknown", "receiver"),
+        ("RCPT", "550 relay not permitted", "receiver"),
+        ("DATA", "550 5.4.5 Daily quota exceeded", "receiver"),
+        ("DATA", "554 5.7.1 Rejected by policy", "receiver"),
+        ("DATA", "554 5.2.0 SendAsDenied", "receiver"),
+        ("DATA", "451 4.3.0 Try later", "parcel"),
+        ("DATA", "550 5.6.0 Invalid content", "final"),
+        ("RCPT", "550 5.1.1 <sender@example.com>: User unknown in relay recipient table", "final"),
+        ("RCPT", "550 5.4.1 Recipient address rejected: Access denied", "final"),
+        ("RCPT", "552 5.2.2 Mailbox full", "final"),
+    ],
+)
+def test_only_what_is_about_the_mailbox_or_the_content_is_final(step, answer, blame):
+    async def refuse(*_):
+        return answer
+
+    with type("Relay", (Inbox,), {f"handle_{step}": refuse})() as inbox:
+        refusal = asyncio.run(attempt(MAIL, url=inbox.url))
+    assert (answer in str(refusal), refusal.blame, refusal.unconfirmed) == (True, blame, False)
+
+
+@pytest.mark.parametrize(("step", "unconfirmed"), [("RCPT", False), ("DATA", True)])
+def test_a_relay_that_hangs_up_after_data_may_have_taken_the_mail(step, unconfirmed):
+    async def hang_up(_, server, *__):
+        server.transport.abort()
+        return "250 OK"
+
+    with type("Relay", (Inbox,), {f"handle_{step}": hang_up})() as inbox:
+        assert asyncio.run(attempt(MAIL, url=inbox.url)).unconfirmed == unconfirmed
+
+
 def test_slack_finds_the_person_and_gets_text_with_one_live_link():
     refusal, (lookup, post) = over_http(DM, lambda _: web.json_response({"ok": True, "user": {"id": "U1"}}))
     assert (refusal, lookup) == (None, ("/users.lookupByEmail", "Bearer xoxb-hush", {"email": "ann@example.com"}))
@@ -133,6 +192,7 @@ def test_slack_finds_the_person_and_gets_text_with_one_live_link():
     [
         ({"data": {"ok": False, "error": "users_not_found"}}, ("users_not_found", "final", 0)),
         ({"data": {"ok": False, "error": "missing_scope", "needed": "chat:write"}}, ("chat:write", "receiver", 0)),
+        ({"data": {"ok": False, "error": "messages_tab_disabled"}}, ("turn on the Messages tab", "receiver", 0)),
         ({"data": {}, "status": 429, "headers": {"Retry-After": "30"}}, ("429", "receiver", 30)),
         ({"text": "<html>"}, ("JSONDecodeError", "receiver", 0)),
     ],
@@ -147,6 +207,62 @@ def test_slacks_failures_count_even_inside_a_200(answer, expected):
 )
 def test_retry_after_is_seconds_or_a_date(header, seconds):
     assert retry_after(header, 60) == seconds
+
+
+@pytest.mark.parametrize(("form", "unconfirmed"), [("slack", True), ("json", False)])
+def test_so_may_slack_have_taken_a_message_but_a_program_can_tell_a_repeat(form, unconfirmed):
+    async def run():
+        async def hang_up(request):
+            await request.read()
+            request.transport.close()
+            return web.Response()
+
+        async with RawTestServer(hang_up, host="127.0.0.1") as server:
+            return await attempt(Receiver("url", form), url=str(server.make_url("/")))
+
+    assert asyncio.run(run()).unconfirmed == unconfirmed
+
+
+@pytest.mark.parametrize(
+    ("receiver", "no_proxy", "calls", "tunnels"),
+    [
+        (Receiver("url", "json"), "", 1, 1),
+        (Receiver("url", "slack"), ".svc, 10.0.0.0/8, fd00::/8", 1, 1),
+        (DM, "", 2, 2),
+        (Receiver("url", "json"), ".svc,127.0.0.1", 1, 0),
+    ],
+)
+def test_calls_go_through_the_proxy(monkeypatch, tmp_path, caplog, receiver, no_proxy, calls, tunnels):
+    (tls, ca), paths, asked = tls_for("127.0.0.1"), [], []
+    (tmp_path / "ca").write_text(ca)
+    caplog.set_level(logging.INFO)
+
+    async def handler(request):
+        paths.append(request.path)
+        return web.json_response({"ok": True})
+
+    async def pipe(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def run():
+        async def tunnel(reader, writer):
+            asked.append((await reader.readuntil(b"\r\n\r\n")).decode().partition(" HTTP")[0])
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", server.port)
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+        await (server := RawTestServer(handler, host="127.0.0.1")).start_server(ssl=tls, access_log=None)
+        async with server, await asyncio.start_server(tunnel, "127.0.0.1") as proxy:
+            monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+            refusal = await attempt(receiver, url=f"https://127.0.0.1:{server.port}/hush", token="xoxb")
+            assert (refusal, len(paths), asked) == (None, calls, [f"CONNECT 127.0.0.1:{server.port}"] * tunnels)
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca"))
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    asyncio.run(run())
+    assert "hush" not in caplog.text
 
 
 def test_apprise_sends_inert_text_and_a_whole_link():
@@ -164,6 +280,6 @@ def test_apprise_fails_without_logging_its_url(url, caplog, capfd):
     assert "hush" not in f"{refusal} {ours} {capfd.readouterr()}"
 
 
-def test_the_reaper_loads_neither_library_until_it_is_needed():
-    code = "import sys, reaper.loop; print({'apprise', 'aiosmtplib'} & set(sys.modules))"
+def test_the_reaper_loads_no_channels_library_until_it_is_needed():
+    code = "import sys, reaper.loop; print({'apprise', 'aiosmtplib', 'httpx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

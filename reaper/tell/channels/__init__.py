@@ -7,7 +7,7 @@ from bailiff.policy.model import NoticeKind, Receiver
 from reaper.model.facts import Facts
 from reaper.tell.messages import Message
 
-TIMEOUT = 10.0  # for one notice
+TIMEOUT = 10.0  # for one step in sending a notice
 
 
 class Delivery(NamedTuple):
@@ -28,10 +28,20 @@ class Delivery(NamedTuple):
 
 
 class NotAccepted(Exception):
-    """`blame` is "receiver" if the whole receiver fails, "parcel" if only this one does, "final" if it always will."""
+    """`blame` is "receiver" if the whole receiver fails, "parcel" if only this one does, "final" if it always will.
+
+    `by_rule`: the receiver is up, and a rule of its own is in the way, which may let other notices through.
+    `unconfirmed`: the notice went out and no answer came, so another try may be another copy.
+    """
 
     def __init__(
-        self, cause: str, blame: Literal["receiver", "parcel", "final"] = "receiver", retry_after: float = 0
+        self,
+        cause: str,
+        blame: Literal["receiver", "parcel", "final"] = "receiver",
+        retry_after: float = 0,
+        *,
+        by_rule: bool = False,
+        unconfirmed: bool = False,
     ) -> None:
         super().__init__(cause)
-        self.blame, self.retry_after = blame, retry_after
+        self.blame, self.retry_after, self.by_rule, self.unconfirmed = blame, retry_after, by_rule, unconfirmed

@@ -1,46 +1,20 @@
-"""The formats `json` and `slack`, each one POST to a shared URL, and what all channels over HTTP share."""
+"""The formats `json` and `slack`, each one POST to a shared URL."""
 
 import html
-import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
-from typing import Any
-
-import aiohttp
 
 from bailiff.kube.objects import Json
 from bailiff.policy.model import NoticeKind, Receiver
-from bailiff.times import HOUR, format_instant
+from bailiff.times import format_instant
 from reaper.model.facts import Facts
-from reaper.tell.channels import Delivery, NotAccepted
-
-_LONGEST_PAUSE = HOUR
-_BAD_BODY = (400, 413, 422)
+from reaper.tell.channels import Delivery
+from reaper.tell.channels.https import posted
 
 
-@asynccontextmanager
-async def posted(session: aiohttp.ClientSession, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
-    async with session.post(url, allow_redirects=False, **options) as response:
-        if response.status >= 300:
-            pause = retry_after(response.headers.get("Retry-After", ""), time.time())
-            cause = f"it answers {response.status}"
-            raise NotAccepted(cause, "parcel" if response.status in _BAD_BODY else "receiver", pause)
-        yield response
-
-
-def retry_after(header: str, now: float) -> float:
-    """The header holds seconds or a date."""
-    with suppress(ValueError, OverflowError):
-        seconds = int(header) if header.strip().isdecimal() else parsedate_to_datetime(header).timestamp() - now
-        return min(max(seconds, 0), _LONGEST_PAUSE)
-    return 0
-
-
-async def send(session: aiohttp.ClientSession, delivery: Delivery) -> None:
-    body = body_for(delivery.receiver, delivery.event, delivery.facts, delivery.link)
+async def send(delivery: Delivery) -> None:
+    receiver, headers = delivery.receiver, {"Idempotency-Key": delivery.id}  # which Slack ignores
+    body = body_for(receiver, delivery.event, delivery.facts, delivery.link)
     async with posted(
-        session, delivery.secret(delivery.receiver.url_key), json=body, headers={"Idempotency-Key": delivery.id}
+        delivery.secret(receiver.url_key), repeatable=receiver.format == "json", json=body, headers=headers
     ):
         pass
 
