@@ -3,7 +3,7 @@ IMAGE ?= gpu-bailiff:0.1.0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-browser test-image test-node test-servers test-load lint bench generate lock image install-yaml
+.PHONY: setup demo test test-browser test-image test-node test-postfix test-servers test-load lint bench generate lock image install-yaml
 
 setup: $(READY)
 
@@ -28,6 +28,9 @@ test-image: $(READY)
 
 test-node: $(READY)
 	$(BIN)/pytest -m node $(ARGS)
+
+test-postfix: $(READY)
+	$(BIN)/pytest -m postfix $(ARGS)
 
 test-servers: $(READY)
 	$(BIN)/pytest -m servers $(ARGS)
