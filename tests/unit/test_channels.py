@@ -15,6 +15,7 @@ from aiosmtpd.smtp import AuthResult
 from bailiff.policy.model import Receiver
 from bailiffctl.sandbox.inbox import Inbox
 from bailiffctl.sandbox.processes import free_port
+from reaper import loop
 from reaper.model.facts import Facts
 from reaper.tell.channels import Delivery, NotAccepted
 from reaper.tell.channels.https import retry_after
@@ -283,3 +284,26 @@ def test_apprise_fails_without_logging_its_url(url, caplog, capfd):
 def test_the_reaper_loads_no_channels_library_until_it_is_needed():
     code = "import sys, reaper.loop; print({'apprise', 'aiosmtplib', 'httpx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_exporters_prometheus_and_hubs_are_still_read_directly(monkeypatch):
+    """All three go through the session that the reaper is given."""
+
+    async def exporter(_):
+        return web.Response(text="read")
+
+    async def run():
+        class Reaper(loop.Reaper):
+            async def run(self, stop):
+                async with self._session.get(server.make_url("/metrics")) as response:
+                    pages.append(await response.text())
+
+        monkeypatch.setattr(loop, "Reaper", Reaper)
+        async with RawTestServer(exporter, host="127.0.0.1") as server:
+            await loop.serve(None, "127.0.0.1", free_port(), 15)
+
+    pages = []
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)
+    asyncio.run(run())
+    assert pages == ["read"]
