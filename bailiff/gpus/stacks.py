@@ -50,6 +50,11 @@ DEFAULT_SPLIT = 10  # HAMi and Volcano vgpu advertise each card this many times
 MIG = re.compile(r"nvidia\.com/mig-(?:[0-9]c\.)?([0-9])g\.([0-9]{1,4})gb.*")
 AMD_PARTITION = re.compile(r"amd\.com/([sdtqc])px_nps[0-9]")
 _AMD_PARTITIONS = {"s": 1, "d": 2, "t": 3, "q": 4, "c": 8}
+# A plugin that passes cards through to virtual machines, or renames them, names the resource after the model.
+_GPU = re.compile(r"gpu|^(nvidia|amd)\.com/(grid|nvidia|tesla|quadro|geforce|rtx|radeon|navi|mig-|[a-z]{1,2}[0-9])")
+_ACCESSORY = re.compile(
+    r"rdma|sriov|network|gpudirect|nvswitch|audio|monitoring|[/_.-](nic|net|ib|cx)s?[0-9]*([_.-]|$)"
+)
 
 
 class Partitions(NamedTuple):
@@ -265,3 +270,21 @@ def scheduler_of(stack: str, requests: _Settings) -> str | None:
     usual = _SCHEDULERS.get(stack)
     renamed = requests.scheduler_name if requests.sharing in (stack, "none") else None
     return (renamed or usual) if usual else None
+
+
+@lru_cache(maxsize=1024)
+def is_unjudged(resource: str, extra_resources: tuple[str, ...] = ()) -> bool:
+    """Whether it looks like a GPU but belongs to no known stack, so that nothing checks or reclaims it."""
+    name = resource.lower()
+    return (
+        "/" in name
+        and not stack_of(resource, extra_resources)
+        and bool(_GPU.search(name))
+        and not _ACCESSORY.search(name)
+    )
+
+
+def unjudged_resources(container: Container, extra_resources: tuple[str, ...]) -> list[str]:
+    """Those that it asks for. Kubernetes wants a limit for each, so requests need no look."""
+    limits = container.resources.limits
+    return [name for name in limits if is_unjudged(name, extra_resources) and str(limits[name]) != "0"]

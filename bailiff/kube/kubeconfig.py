@@ -1,6 +1,13 @@
 """Reads kubeconfig files as kubectl does. The client library merges them otherwise, and so may pick another cluster."""
 
+import asyncio
+import json
 import os
+import sys
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -8,13 +15,13 @@ from urllib.parse import quote
 import yaml
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import load_kube_config_from_dict
+from yarl import URL
 
-from bailiff.kube.objects import Json
-from bailiff.kube.plugins import credentials_from
-from bailiff.kube.proxies import proxy_for
+from bailiff.kube.objects import Json, dig
 
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _CREDENTIAL_KEYS = ("token", "tokenFile", "username", "client-certificate", "client-certificate-data")
+_CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
 
 
 class Context(NamedTuple):
@@ -83,3 +90,78 @@ def _anchored(entry: Json, folder: Path) -> Json:
     if os.sep in (command := entry.get("exec", {}).get("command", "")):
         entry["exec"] = entry["exec"] | {"command": str(folder / command)}
     return entry
+
+
+async def credentials_from(plugin: Json, cluster: Json) -> Json:
+    """Runs a credential plugin, and returns the keys of a kubeconfig's user. Raises ValueError.
+
+    The client library hides a plugin's failures, and goes on without credentials.
+    """
+    command = plugin["command"]
+    interactive = plugin.get("interactiveMode") != "Never" and bool(sys.stdin) and sys.stdin.isatty()
+    spec = {"interactive": interactive} | ({"cluster": _described(cluster)} if plugin.get("provideClusterInfo") else {})
+    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    variables = {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            command,
+            *plugin.get("args") or (),
+            env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+            stdin=None if interactive else asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=None if sys.stderr.isatty() else asyncio.subprocess.PIPE,  # it may ask the user to log in
+        )
+    except OSError as error:
+        hint = plugin.get("installHint") or ""
+        raise ValueError(f"the credential plugin {command} cannot be run: {error.strerror}. {hint}") from None
+    output, complaint = await process.communicate()
+    if process.returncode:
+        said = (complaint or b"").decode(errors="replace")[-1000:]
+        raise ValueError(f"the credential plugin {command} failed with exit code {process.returncode}. {said}")
+    try:
+        status = dig(json.loads(output), "status")
+    except ValueError:
+        status = None
+    found = {"token": dig(status, "token")}
+    for key, field in (("client-certificate-data", "clientCertificateData"), ("client-key-data", "clientKeyData")):
+        found[key] = b64encode((dig(status, field) or "").encode()).decode()
+    if not any(found.values()):
+        raise ValueError(f"the credential plugin {command} printed neither a token nor a certificate")
+    return {key: value for key, value in found.items() if value}
+
+
+def _described(cluster: Json) -> Json:
+    described = {key: cluster[key] for key in _CLUSTER_KEYS if key in cluster}
+    if file := cluster.get("certificate-authority"):
+        described.setdefault("certificate-authority-data", b64encode(Path(file).read_bytes()).decode())
+    for extension in cluster.get("extensions") or ():
+        if extension["name"] == "client.authentication.k8s.io/exec":
+            described["config"] = extension["extension"]
+    return described
+
+
+def proxy_for(server: str, environment: Mapping[str, str]) -> str | None:
+    """Which proxy leads to the API server. These are kubectl's rules: Python's own know no address ranges."""
+
+    def variable(name: str) -> str:
+        return environment.get(name.upper()) or environment.get(name, "")
+
+    url = URL(server)
+    host, proxy = url.host or "", variable(f"{url.scheme}_proxy")
+    exceptions = ["127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]
+    if not proxy or host == "localhost" or any(_covers(entry.strip(), host, url.port) for entry in exceptions):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, host: str, port: int | None) -> bool:
+    if entry == "*":
+        return True
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{port}")
+    with suppress(ValueError):
+        return str(ip_address(host)) == name.strip("[]")  # an address is in no domain
+    if name.startswith((".", "*.")):
+        return host.endswith(name.removeprefix("*"))
+    return bool(name) and (host == name or host.endswith(f".{name}"))

@@ -11,13 +11,17 @@ MODULES = {
     "bailiff.dry_runs": "bailiff.overrides",
     "bailiff.gpus.claim_shapes": "bailiff.gpus.claims",
     "bailiff.gpus.register": "bailiff.gpus.nodes",
+    "bailiff.gpus.unjudged": "bailiff.gpus.stacks",
     "bailiff.kube.omissions": "bailiff.kube.decoding",
+    "bailiff.kube.plugins": "bailiff.kube.kubeconfig",
+    "bailiff.kube.proxies": "bailiff.kube.kubeconfig",
     "bailiff.logs": "bailiff.service",
     "bailiff.rule_ids": "bailiff.policy.model",
     "bailiffctl.accounts": "bailiffctl.report",
     "bailiffctl.accounts.page": "bailiffctl.report.page",
     "bailiffctl.accounts.read": "bailiffctl.report.read",
     "bailiffctl.accounts.tables": "bailiffctl.report.tables",
+    "bailiffctl.backtest.basis": "bailiffctl.backtest.history",
     "bailiffctl.explaining": "bailiffctl.explain",
     "bailiffctl.explaining.pods": "bailiffctl.explain.pods",
     "bailiffctl.explaining.workloads": "bailiffctl.explain.workloads",
@@ -25,7 +29,7 @@ MODULES = {
     "bailiffctl.legacy": "bailiffctl.status.legacy",
     "bailiffctl.offline": "bailiffctl.check",
     "bailiffctl.offline.documents": "bailiffctl.check.documents",
-    "bailiffctl.offline.files": "bailiffctl.check.files",
+    "bailiffctl.offline.files": "bailiffctl.check.documents",
     "bailiffctl.offline.pods": "bailiffctl.check.pods",
     "bailiffctl.offline.verdicts": "bailiffctl.check.verdicts",
     "bailiffctl.report": "bailiffctl.status.report bailiffctl.status.rows reaper.model.chains",
@@ -172,6 +176,7 @@ MODULES = {
     "webhook.rules.unjudged": "webhook.rules.general",
     "webhook.submitter": "webhook.stamping",
     "webhook.translation.convert": "webhook.translation.conversion",
+    "webhook.translation.record": "webhook.translation.templates",
 }
 
 # Names that were changed, or went another way than their module: "module:new_name", or "module" for the same name.
@@ -275,7 +280,7 @@ NAMES = {
     },
     "reaper.telemetry.readings": {"Source": "reaper.observe.telemetry.targets"},
     "reaper.telemetry.samples": {"KnownLabels": _TRIMMED},
-    "reaper.telemetry.series": {"surely_valid_below": _TRIMMED},
+    "reaper.telemetry.series": {"surely_valid_below": _TRIMMED, "finished": _TRIMMED},
     "reaper.telemetry.targets": {"may_be_exporter": _TRIMMED},
     "reaper.wording": {"times_in": "bailiff.times", "moment": "bailiff.times"},
     "webhook.app": {"AdmissionApp": _PLUMBING, "HOOKS": _PLUMBING},
@@ -289,6 +294,7 @@ NAMES = {
     },
     "webhook.submitter": {"stamp_patch": "webhook.stamping:submitter_patch"},
     "webhook.translation": dict.fromkeys(("Translation", "translate"), "webhook.translation.templates"),
+    "webhook.translation.targets": {"TARGETS": _TRIMMED},
 }
 
 # By today's module: the old and the new word for parameters, attributes and methods of what it defines.

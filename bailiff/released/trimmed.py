@@ -1,8 +1,8 @@
-"""What releases offered for reading telemetry in pieces, over the plain reading that is left."""
+"""Helpers and tables that releases offered and we no longer need. Most served to read telemetry in pieces."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from io import BytesIO
 from itertools import compress
 
@@ -18,10 +18,12 @@ from reaper.observe.telemetry import http, prometheus, samples
 from reaper.observe.telemetry.exporters.kind import Metric
 from reaper.observe.telemetry.exposition import MAX_SAMPLES
 from reaper.observe.telemetry.promql import labels_in, nameless_series, number, parsed
-from reaper.observe.telemetry.series import LOWEST_SENTINEL, METRICS, add_value
+from reaper.observe.telemetry.series import LOWEST_SENTINEL, METRICS, Assembler, add_value
 from reaper.observe.telemetry.targets import endpoints, serves
+from webhook.translation.targets import BY_SHARING
 
 AMD_DRIVER = STACKS[Stack.AMD].driver
+TARGETS = {name: target.write for name, target in BY_SHARING.items()}
 
 Sift = Callable[[bytes], bytes]
 LabelText = tuple[bytes, ...]
@@ -124,6 +126,12 @@ def plain_values(names: Names, texts: list[bytes]) -> dict[Signal, float] | None
 
 def has_ended(texts: list[bytes]) -> bool:
     return all(math.isnan(number(text)) for text in texts)
+
+
+def finished(readings: Iterable[Reading]) -> list[Reading]:
+    assembler = Assembler()
+    assembler._readings = {(index, "", ""): reading for index, reading in enumerate(readings)}
+    return assembler.readings()
 
 
 def surely_valid_below(metric: Metric) -> float:

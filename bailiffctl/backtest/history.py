@@ -2,14 +2,15 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sized
 
+from bailiff.overrides import TimeoutInForce
 from bailiff.policy.model import Policy
 from bailiff.times import HOUR, MINUTE, format_duration, format_instant
-from bailiffctl.backtest.basis import Applied, Coverage, applied
 from bailiffctl.backtest.objects import PastObjects
 from bailiffctl.backtest.outline import MAX_STRETCHES, Outline, Stretch
-from bailiffctl.backtest.replay import Reclaim, Replay
+from bailiffctl.backtest.replay import Replay
+from bailiffctl.backtest.trials import Reclaim
 from bailiffctl.status.rows import Row
 from reaper.judge.clock import freshness
 from reaper.model.readings import Reading
@@ -35,6 +36,12 @@ class Outcome(Row):
     regrets: int  # reclaimed, and seen working again later
 
 
+class Applied(Row):
+    timeout: str
+    source: str
+    pods: int  # with a calendar, a pod can count under several
+
+
 class Backtest(Row):
     start: str  # of what was asked for
     end: str
@@ -49,6 +56,21 @@ class Backtest(Row):
     covered_from: str | None = None
     covered_to: str | None = None
     covered_hours: float = 0  # without gaps
+
+
+class Coverage:
+    """How much history there was."""
+
+    def __init__(self, max_gap: float) -> None:
+        self.first = self.last = self.seconds = 0.0
+        self._max_gap = max_gap
+
+    def add(self, times: Iterable[float]) -> None:
+        """Those of readings, in order."""
+        for at in times:
+            if 0 < (gap := at - self.last) <= self._max_gap:
+                self.seconds += gap
+            self.first, self.last = self.first or at, max(self.last, at)
 
 
 async def backtest(
@@ -141,3 +163,9 @@ async def _readings(client: PrometheusClient, stretch: Stretch, start: float, en
 
 def _node(labels: Mapping[str, str]) -> str:
     return next((labels[key] for key in (*NODE_LABELS, "instance") if key in labels), "unknown")
+
+
+def applied(pods_under: Mapping[TimeoutInForce, Sized]) -> list[Applied]:
+    """The commonest first."""
+    found = (Applied(format_duration(t.seconds), t.source, len(pods)) for t, pods in pods_under.items())
+    return sorted(found, key=lambda each: (-each.pods, each.source))

@@ -14,8 +14,7 @@ from bailiff.policy.calendar import wall_clock
 from bailiff.policy.model import Policy
 from bailiff.times import DAY, HOUR
 from bailiffctl.backtest.objects import PastObjects
-from bailiffctl.backtest.trials import Reclaim as Reclaim
-from bailiffctl.backtest.trials import Trials
+from bailiffctl.backtest.trials import Reclaim, Trials
 from reaper.judge.evidence import Evidence
 from reaper.model.chains import Chain, workload_of
 from reaper.model.groups import marks_of

@@ -1,8 +1,10 @@
-"""Manifest files as JSON values that remember their lines."""
+"""Finds the manifests among a repository's files, and reads them as JSON values that remember their lines."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +14,6 @@ from bailiff import names, yamlfile
 from bailiff.policy.environment import policy_from, policy_in_force
 from bailiff.policy.model import Policy
 from bailiff.yamlfile import FileError, Warn, line_of
-from bailiffctl.check.files import files_in as files_in
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000  # in one file, with every alias expanded
@@ -20,11 +21,59 @@ MAX_VALUES = 1_000_000  # in one file, with every alias expanded
 _SURROGATE_PAIR = re.compile(rb"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _DOCUMENT_START = re.compile(rb"\n(?=---\s)")
 _DEFINITION = re.compile(rb"\nkind: CustomResourceDefinition\s")
+_SUFFIXES = (".yaml", ".yml", ".json")
+# {{ or {% where a key or a value would begin. Inside other text it is valid YAML, and common in manifests.
+_TEMPLATE_SYNTAX = re.compile(rb"^[ \t]*(- +)?([\w./-]+: +)?\{[{%]", re.MULTILINE)
+
+
+def files_in(path: Path, exclude: Sequence[str] = ()) -> list[Path]:
+    """A glob in `exclude` matches a name at any depth, or a path, either as printed or relative to the folder."""
+    if not path.is_dir():
+        return [] if _excluded(path, Path(), exclude) else [path]
+
+    def wanted(entry: Path) -> bool:
+        return not entry.name.startswith(".") and not _excluded(entry, path, exclude)
+
+    found: list[Path] = []
+    for folder, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if wanted(Path(folder, name))]
+        found += [Path(folder, name) for name in files if name.lower().endswith(_SUFFIXES)]
+    return sorted(file for file in found if wanted(file) and file.is_file())
+
+
+def _excluded(entry: Path, top: Path, globs: Sequence[str]) -> bool:
+    below = entry.relative_to(top) if entry.is_relative_to(top) else entry
+    spellings = (entry.name, *map(str, (entry, below, *below.parents[:-1])))
+    return any(fnmatchcase(text, str(Path(glob))) for glob in globs for text in spellings)
+
+
+def is_chart_template(file: Path, content: bytes) -> bool:
+    """Whether this is a Helm template. Even if it is valid YAML, its values are not the real ones."""
+    return b"{{" in content and any(
+        folder.name == "templates" and (folder.parent / "Chart.yaml").is_file() for folder in file.absolute().parents
+    )
+
+
+def has_template_syntax(content: bytes) -> bool:
+    return _TEMPLATE_SYNTAX.search(content) is not None
+
+
+def may_hold_objects(content: bytes) -> bool:
+    return b"kind" in content.replace(b"\0", b"")  # UTF-16 puts a zero between the letters
 
 
 class Mapping(dict[str, Any]):
     line: int
     lines: dict[str, int]
+
+
+def mappings_in(value: object) -> Iterator[Mapping]:
+    """At any depth, each before those inside it."""
+    if isinstance(value, Mapping):
+        yield value
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from mappings_in(child)
 
 
 def read_limited(file: BinaryIO) -> bytes:

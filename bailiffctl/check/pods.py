@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bailiff.gpus.stacks import stack_of
-from bailiff.gpus.unjudged import is_unjudged
+from bailiff.gpus.stacks import is_unjudged, stack_of
 from bailiff.kube.objects import dig
-from bailiffctl.check.documents import Mapping
+from bailiffctl.check.documents import Mapping, mappings_in
 
 _CONTAINER_LISTS = ("containers", "initContainers")
 
@@ -40,15 +39,9 @@ def pods_in(item: Mapping, extra_resources: tuple[str, ...]) -> Iterator[Describ
 
 def passed_through(value: object, extra_resources: tuple[str, ...]) -> Iterator[tuple[int, str]]:
     """The line and resource of each GPU that a KubeVirt machine names."""
-    if (
-        isinstance(value, Mapping)
-        and isinstance(name := value.get("deviceName"), str)
-        and is_unjudged(name, extra_resources)
-    ):
-        yield value.lines["deviceName"], name
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from passed_through(child, extra_resources)
+    for mapping in mappings_in(value):
+        if isinstance(name := mapping.get("deviceName"), str) and is_unjudged(name, extra_resources):
+            yield mapping.lines["deviceName"], name
 
 
 def _asks_for_gpus(resources: Mapping, extra_resources: tuple[str, ...]) -> bool:

@@ -7,14 +7,13 @@ from typing import Any, Literal
 import msgspec
 
 from bailiff import names
-from bailiff.gpus.stacks import stack_of
-from bailiff.gpus.unjudged import unjudged_resources
+from bailiff.gpus.stacks import stack_of, unjudged_resources
 from bailiff.kube.objects import Meta, dig
 from bailiff.policy.shadows import shadow_warnings
 from bailiff.quantities import parse_quantity
 from bailiff.text import quoted
 from bailiff.yamlfile import FileError
-from bailiffctl.check.documents import Mapping, policy_in_configmap
+from bailiffctl.check.documents import Mapping, mappings_in, policy_in_configmap
 from bailiffctl.check.pods import passed_through, pods_in
 from webhook.admission import Submission, admit
 from webhook.facts import Cluster, Violation, concerns_gpus
@@ -144,12 +143,7 @@ def _unquoted(item: Mapping, template: Mapping, spec: Mapping) -> Iterator[tuple
 def _line(violation: Violation, item: Mapping, template: Mapping, spec: Mapping) -> int:
     container = next((c for c in _containers(spec) if c.get("name") == violation.container), None)
     places = [container] if container else [template.get("metadata"), item.get("metadata"), spec]
-    return next(_lines_of(violation.field, places), (container or template).line)
-
-
-def _lines_of(key: str, value: object) -> Iterator[int]:
-    if isinstance(value, Mapping) and (key in value or value.get("name") == key):
-        yield value.lines.get(key, value.line)
-    if isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _lines_of(key, child)
+    for mapping in mappings_in(places):
+        if violation.field in mapping or mapping.get("name") == violation.field:
+            return mapping.lines.get(violation.field, mapping.line)
+    return (container or template).line

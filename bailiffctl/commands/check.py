@@ -12,8 +12,15 @@ from bailiff.policy.shadows import shadow_warnings
 from bailiff.text import counted
 from bailiff.yamlfile import FileError
 from bailiffctl import options
-from bailiffctl.check.documents import objects_in, read_limited, without_schemas
-from bailiffctl.check.files import files_in, has_template_syntax, is_chart_template, may_hold_objects
+from bailiffctl.check.documents import (
+    files_in,
+    has_template_syntax,
+    is_chart_template,
+    may_hold_objects,
+    objects_in,
+    read_limited,
+    without_schemas,
+)
 from bailiffctl.check.verdicts import Checker, Remark, Severity
 from bailiffctl.output import BAD_INPUT, NEGATIVE, fail, print_json, say
 from webhook.facts import Cluster

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from bailiff.gpus.unjudged import unjudged_resources
+from bailiff.gpus.stacks import unjudged_resources
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Pod
 from bailiff.kube.resources import PODS, UNFINISHED

@@ -16,6 +16,7 @@ from reaper.account.findings.finding import FINDINGS, Finding, findings_in
 from reaper.account.sheet import day_at
 from reaper.account.statement import By, Statement, draw_up
 from reaper.account.store import StoredLedger
+from reaper.client.published import unless_forbidden
 from reaper.store.configmap import TooNew
 
 
@@ -26,12 +27,8 @@ class NoLedger(Exception):
 async def read_findings(kube: Kube) -> list[Finding]:
     """The current findings, the largest first. Empty without the right to read them, or if the reaper has stopped."""
     try:
-        posted = findings_in(await LedgerFiles(kube, FINDINGS).load())
+        posted = findings_in(await unless_forbidden(LedgerFiles(kube, FINDINGS).load(), None))
     except TooNew:
-        return []
-    except ApiError as error:
-        if error.status != 403:
-            raise
         return []
     return posted.findings if time.time() <= posted.at + posted.valid_for else []
 

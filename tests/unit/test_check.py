@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from bailiff.policy.parse import parse_policy
 from bailiff.yamlfile import FileError
-from bailiffctl.check.documents import objects_in, without_schemas
-from bailiffctl.check.files import files_in
+from bailiffctl.check.documents import files_in, objects_in, without_schemas
 from bailiffctl.check.verdicts import Checker
 from tests.support import ROOT, cli
 from tests.support.requests import CASES

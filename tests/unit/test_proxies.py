@@ -1,6 +1,6 @@
 import pytest
 
-from bailiff.kube.proxies import proxy_for
+from bailiff.kube.kubeconfig import proxy_for
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from bailiff.gpus.unjudged import is_unjudged
+from bailiff.gpus.stacks import is_unjudged
 from bailiff.kube.objects import Meta, Node, NodeStatus, Object
 from bailiff.policy.model import DEFAULT_MODES, Requests
 from tests.support import ROOT

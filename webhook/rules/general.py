@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 
 from bailiff.gpus import stacks as s
-from bailiff.gpus.stacks import Stack
-from bailiff.gpus.unjudged import unjudged_resources
+from bailiff.gpus.stacks import Stack, unjudged_resources
 from bailiff.quantities import MIB, format_amount
 from bailiff.text import counted
 from webhook.facts import PodFacts, Requester, Violation

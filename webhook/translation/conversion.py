@@ -8,7 +8,7 @@ from bailiff.quantities import MIB, Amount, format_amount, parse_quantity
 from bailiff.text import quoted
 from webhook.facts import Violation
 from webhook.translation import fields as f
-from webhook.translation.targets import TARGETS, Native, Share, Site, Untranslatable, without_limit
+from webhook.translation.targets import BY_SHARING, Native, Share, Site, Untranslatable, without_limit
 
 
 class Conversion:
@@ -77,7 +77,7 @@ class Conversion:
             return
         try:
             devices = math.ceil(count or (pairs[others[0]][0] if others else 1))
-            native = TARGETS[self._sharing](Share(fraction, mib, devices), self._site)
+            native = BY_SHARING[self._sharing].write(Share(fraction, mib, devices), self._site)
         except Untranslatable as error:
             rule = "fraction" if fraction else "gpu-memory"
             self.violations.append(Violation(rule, f"{source} cannot be translated: {error}.", name, source))

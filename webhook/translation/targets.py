@@ -136,13 +136,12 @@ _UNUSUAL = {
         "the container is capped at its replica's part of the card",
         counts_shares=True,
     ),
-    "vcuda": Target(_vcuda, above_own={s.VCUDA_MEMORY: _CAPPED}),  # its cores really burst: see convert.py
+    "vcuda": Target(_vcuda, above_own={s.VCUDA_MEMORY: _CAPPED}),  # its cores really burst: see conversion.py
     "kai": Target(_kai, _UNENFORCED),
 }
 BY_SHARING = _UNUSUAL | {
     name: _target_from(s.STACKS[s.Stack(name)]) for name in s.SHARING_STACKS if name not in _UNUSUAL
 }
-TARGETS: dict[str, Callable[[Share, Site], Native]] = {name: target.write for name, target in BY_SHARING.items()}
 
 
 def without_limit(resource: str, sharing: str, *, is_fraction: bool) -> str:

@@ -12,6 +12,9 @@ from reaper.observe.signs.sources import Usage
 from reaper.observe.telemetry.prometheus import Dialect, PrometheusClient
 from reaper.observe.telemetry.promql import Sample
 
+_METRIC = "container_cpu_usage_seconds_total"
+_CONTAINERS = 'container!="",container!="POD"'  # without the rows of the pause container and of the pod as a whole
+
 
 class Cadvisor:
     name = "cAdvisor's series in Prometheus"
@@ -27,7 +30,7 @@ class Cadvisor:
             return False
         if now - self._seen_at > DAY:
             client = self._client(policy)
-            series = _series(client.selector)
+            series = client.series(_METRIC, _CONTAINERS)
             if await client.query(f"count({series})", list[Sample]):
                 self._seen_at = now
             else:  # asked second, as it is slow where there are many
@@ -37,7 +40,7 @@ class Cadvisor:
     async def read(self, namespaces: Sequence[str], policy: Policy, now: float) -> dict[tuple[str, str], Usage]:
         client = self._client(policy)
         # A namespace's name has nothing in it that a regex or a string would read as syntax.
-        series = _series(client.selector, f'namespace=~"{"|".join(namespaces)}"')
+        series = client.series(_METRIC, _CONTAINERS, f'namespace=~"{"|".join(namespaces)}"')
         window = f"{series}[{math.ceil(policy.telemetry.max_gap)}s]"
         # The mean catches work between two sweeps, and the last two samples work that has just begun. The highest
         # counts, which also keeps a container that two jobs scrape from counting twice.
@@ -56,9 +59,3 @@ class Cadvisor:
         return PrometheusClient(
             self._session, settings.prometheus, self._credentials(), max(5, settings.interval), self._dialect
         )
-
-
-def _series(*matchers: str) -> str:
-    """The selector for containers' CPU use, without the rows of the pause container and of the pod as a whole."""
-    kept = ",".join(filter(None, ['container!="",container!="POD"', *matchers]))
-    return f"container_cpu_usage_seconds_total{{{kept}}}"

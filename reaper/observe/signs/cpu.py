@@ -16,7 +16,6 @@ from reaper.observe.signs.sources import Meter, Survey, Usage, patience
 from reaper.observe.telemetry.http import FetchError
 
 _AT_ONCE = 8
-_QUIET = Life()
 _ROUNDING = 2.0  # start times are in whole seconds
 
 
@@ -83,13 +82,10 @@ class CpuSource:
 
 def life_of(workload: Workload, usage: Mapping[tuple[str, str], Usage], meter: str, now: float) -> Life:
     threshold = workload.cpu_cores or 0
-    lives = [
-        life
+    return together(
+        _life_of_pod(pod, usage.get((pod.metadata.namespace, pod.metadata.name)), threshold, meter, now)
         for pod in workload.pods
-        if (life := _life_of_pod(pod, usage.get((pod.metadata.namespace, pod.metadata.name)), threshold, meter, now))
-        is not _QUIET
-    ]
-    return together(lives) if lives else _QUIET
+    )
 
 
 def _life_of_pod(pod: Pod, usage: Usage | None, threshold: float, meter: str, now: float) -> Life:
@@ -102,7 +98,7 @@ def _life_of_pod(pod: Pod, usage: Usage | None, threshold: float, meter: str, no
             started = running.started_at.timestamp() if running.started_at else 0
             if not usage or container.name not in usage.cores or (usage.since or now) < started - _ROUNDING:
                 return Life(doubt=f"there is no fresh CPU use of pod {name} in {meter}")
-    return _QUIET
+    return Life()
 
 
 def _cause(error: Exception) -> str:

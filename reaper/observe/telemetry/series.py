@@ -1,7 +1,7 @@
 """From series to readings, by the table of exporters."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from sys import intern
 from typing import NamedTuple
 
@@ -90,19 +90,15 @@ class Assembler:
         return reading
 
     def readings(self) -> list[Reading]:
-        return finished(self._readings.values())
-
-
-def finished(readings: Iterable[Reading]) -> list[Reading]:
-    """For readings that have all their values. Returns them mended, the oldest first."""
-    ordered = sorted(readings, key=lambda reading: reading.at)
-    cards = defaultdict(list)
-    for reading in ordered:
-        if reading.vendor in _MENDERS and reading.is_mig:
-            cards[reading.vendor, reading.node, reading.card, reading.at].append(reading)
-    for (vendor, *_), partitions in cards.items():
-        _MENDERS[vendor](partitions)
-    return ordered
+        """Once they have all their values. Returns them mended, the oldest first."""
+        ordered = sorted(self._readings.values(), key=lambda reading: reading.at)
+        cards = defaultdict(list)
+        for reading in ordered:
+            if reading.vendor in _MENDERS and reading.is_mig:
+                cards[reading.vendor, reading.node, reading.card, reading.at].append(reading)
+        for (vendor, *_), partitions in cards.items():
+            _MENDERS[vendor](partitions)
+        return ordered
 
 
 def add_value(reading: Reading, metric: Metric, value: float) -> None:
