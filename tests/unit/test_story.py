@@ -66,6 +66,7 @@ def test_a_write_that_never_arrived_is_told_to_nobody(new_rig):
     [
         "POST .*/other/events",
         "PATCH .*/other/pods/.*/status",
+        "other/pods$",
         "PATCH .*/other/depl",
         "GET .*/other/depl",
     ],
