@@ -1,13 +1,17 @@
 """What the commands have retired, as thin wrappers over the view of a workload."""
 
 import time
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from bailiff import names
+from bailiff.gpus.nodes import GpuNode
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Pod
 from bailiff.policy.model import Policy
 from bailiffctl.explain.pods import PodVerdict, verdict_of
+from bailiffctl.status.fleet import Fleet
+from bailiffctl.status.workloads import Listed, count_pods, list_workloads
 from bailiffctl.stored import read_own
 from reaper.client import free, keep
 from reaper.client.pods import pod_view
@@ -30,6 +34,12 @@ async def read_reaper(kube: Kube, now: float) -> tuple[State | None, Summary | N
 def verdict_on(pod: Pod, chain: Chain, member: Member | None, seen: tuple[str, int | None]) -> PodVerdict:
     summary = Summary(0, 0, 0, {short(pod.metadata.uid): seen}) if seen[0] else None
     return verdict_of(pod_view(pod, chain, summary), member)
+
+
+def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
+    pods = list(count_pods(fleet, nodes))
+    list(list_workloads(fleet, nodes, pods))
+    return iter(pods)
 
 
 class Standing(NamedTuple):

@@ -36,7 +36,7 @@ MODULES = {
     "bailiffctl.status.access": "bailiffctl.status.fleet",
     "bailiffctl.status.caller": "bailiffctl.status.scope bailiffctl.status.report",
     "bailiffctl.status.findings": "bailiffctl.status.report",
-    "bailiffctl.status.pods": "bailiffctl.status.workloads",
+    "bailiffctl.status.pods": f"bailiffctl.status.workloads {_CLIENT}",
     "bailiffctl.status.pulse": "reaper.client.published",
     "portal.authorship": "portal.visit portal.actions",
     "portal.offers": _PORTAL,

@@ -23,7 +23,7 @@ from bailiffctl.status.rows import (
     WorkloadRow,
     instant_or_none,
 )
-from bailiffctl.status.workloads import Listed, list_pods, list_workloads, owner_named
+from bailiffctl.status.workloads import Listed, count_pods, list_workloads, owner_named
 from reaper.model.chains import workload_of
 from reaper.model.holders import NO_GPUS
 
@@ -35,7 +35,7 @@ def build_report(fleet: Fleet, user: str | None = None) -> Report:
         return user is None or same_person(owner, user)
 
     described = {node.metadata.name: describe(node, fleet.policy.requests) for node in fleet.nodes}
-    listed = sorted(list_pods(fleet, described), key=lambda pod: (pod.row.namespace, pod.row.name))
+    listed = sorted(count_pods(fleet, described), key=lambda pod: (pod.row.namespace, pod.row.name))
     workloads = [row for row in list_workloads(fleet, described, listed) if wanted(row.owner)]
     rows = [pod.row for pod in listed if wanted(pod.row.owner)]
     pods = [row for row in rows if row.node]

@@ -8,12 +8,12 @@ import msgspec
 from bailiff import names
 from bailiff.gpus.demand import Card, may_hold_gpus, pod_demand
 from bailiff.gpus.nodes import GpuNode
-from bailiff.kube.objects import Meta, dig
+from bailiff.kube.objects import Meta, Pod, dig
 from bailiff.times import HOUR, format_instant
 from bailiffctl.status import legacy
 from bailiffctl.status.fleet import Fleet
 from bailiffctl.status.rows import LOW_UTILIZATION, PodRow, WorkloadRow, instant_or_none
-from reaper.client.pods import PodView, pod_view
+from reaper.client.pods import PodView
 from reaper.client.published import Published
 from reaper.client.read import holder_on, identity_of
 from reaper.client.view import LastReclaim, Stage, View, view_from, workloads_among
@@ -32,6 +32,7 @@ class Listed(NamedTuple):
     row: PodRow
     chain: Chain
     holder: Holder | None
+    pod: Pod = Pod()
 
 
 def owner_named(template: Meta, workload: Meta) -> str:
@@ -39,7 +40,8 @@ def owner_named(template: Meta, workload: Meta) -> str:
     return owner_of((pod_link(template), pod_link(workload)))
 
 
-def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
+def count_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
+    """Their rows have no verdict until `list_workloads` has run."""
     requests, counted = fleet.policy.requests, set[str]()
     for pod, chain in fleet.pods:
         meta, holder = pod.metadata, None
@@ -58,27 +60,25 @@ def list_pods(fleet: Fleet, nodes: Mapping[str, GpuNode]) -> Iterator[Listed]:
         # The reaper may count this pod as a holder because of a policy or a claim that the caller cannot read.
         judged = fleet.unknown.keys() & {"policy", "claims"} and pod.status.condition(names.IDLE_CONDITION)
         if holder or cards or judged:
-            yield Listed(_pod_row(pod_view(pod, chain, fleet.summary), cards, fleet.now), chain, holder)
+            workload = wording.reference(workload_of(chain))
+            row = PodRow(meta.namespace, meta.name, pod.spec.node_name, workload, owner_of(chain), cards)
+            yield Listed(row, chain, holder, pod)
 
 
-def _pod_row(seen: PodView, cards: float, now: float) -> PodRow:
-    meta, workload = seen.pod.metadata, wording.reference(workload_of(seen.chain))
-    row = PodRow(meta.namespace, meta.name, seen.pod.spec.node_name, workload, owner_of(seen.chain), cards)
+def _take_verdict(row: PodRow, seen: PodView, now: float) -> None:
     row.state, row.verdict, row.message = seen.stage.value, seen.reason or None, seen.message or None
     row.utilization, row.as_of = seen.utilization, instant_or_none(seen.read_at)
     row.low_utilization = seen.utilization is not None and seen.utilization <= LOW_UTILIZATION
     if (condition := seen.condition) and condition.since:
         row.idle_since, row.deadline = format_instant(condition.since), instant_or_none(condition.deadline)
-        row.idle_gpu_hours = round(cards * max(0, now - condition.since) / HOUR, 3)
-    return row
+        row.idle_gpu_hours = round(row.gpus * max(0, now - condition.since) / HOUR, 3)
 
 
 def list_workloads(fleet: Fleet, described: Mapping[str, GpuNode], pods: list[Listed]) -> Iterator[WorkloadRow]:
-    """Also marks each pod's row with its workload, and whether that is enforced."""
+    """Also gives each pod's row its verdict and its workload, and says whether that is enforced."""
     nodes = {node.metadata.name: (node, described[node.metadata.name]) for node in fleet.nodes}
-    whole = {_place(pod.metadata): pod for pod, _ in fleet.pods}
     listed = {(pod.row.namespace, pod.row.name): pod for pod in pods}
-    held = [(pod.holder or holder_on(whole[place], nodes, fleet.policy), pod.chain) for place, pod in listed.items()]
+    held = [(pod.holder or holder_on(pod.pod, nodes, fleet.policy), pod.chain) for pod in pods]
     others = (chain for pod, chain in fleet.pods if joins_groups(pod.metadata, fleet.policy.group_by))
     published = Published(fleet.state, fleet.summary, fleet.last_sweep)
     released = {each.link.item.metadata.uid: each.top for each in fleet.released}
@@ -86,15 +86,12 @@ def list_workloads(fleet: Fleet, described: Mapping[str, GpuNode], pods: list[Li
     for workload, own in workloads_among(held, others, fleet.policy, fleet.namespaces, nodes, fleet.now):
         top = released.pop(workload.uid, None)
         view = view_from(workload.identity, top, workload, own, published, fleet.now, knows_policy=known)
-        yield _workload_row(view, workload, [listed[_place(pod.metadata)] for pod, _ in own], fleet)
+        rows = [listed[pod.metadata.namespace, pod.metadata.name] for pod, _ in own]
+        yield _workload_row(view, workload, rows, fleet)
     for top in released.values():
         view = view_from(identity_of(top.link), top, None, (), published, fleet.now, knows_policy=known)
         if view.stage is Stage.RECLAIMED and view.reclaim:
             yield _reclaimed_row(top.link, view.reclaim)
-
-
-def _place(pod: Meta) -> tuple[str, str]:
-    return pod.namespace, pod.name
 
 
 def _knows_profiles(fleet: Fleet) -> bool:
@@ -107,7 +104,8 @@ def _workload_row(view: View, workload: Workload, pods: list[Listed], fleet: Fle
     rows, meta = [pod.row for pod in pods], workload.meta
     lead = next(row for row in rows if row.name == view.least_idle.pod.metadata.name)
     enforced = _enforced(view, workload, counted=any(pod.holder for pod in pods))
-    for row in rows:
+    for row, seen in zip(rows, view.pods, strict=True):
+        _take_verdict(row, seen, fleet.now)
         row.enforced, row.workload_uid = enforced if row.node else None, meta.uid
     gpus = round(sum(row.gpus for row in [row for row in rows if row.node] or rows), 6)
     found = WorkloadRow(meta.uid, lead.namespace, wording.reference(workload.top), lead.owner, gpus, lead.state)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from bailiff import names
@@ -64,19 +64,21 @@ async def keep(
         return view, carriers, await _write(kube, view, carriers, until)
 
     before, carriers, kept_until = await again_on_conflict(attempt)
-    workload = before.top.link if before.top else carriers[0]
-    if _fails_the_gate(before, carriers[0]):
-        return Extended(workload, kept_until)
-    held, give_up = {each.pod.metadata.uid for each in before.holders}, time.monotonic() + _GATE_SECONDS
-    while held:
-        after = await look()
-        if _is_due(before) and not held <= {each.pod.metadata.uid for each in after.holders}:
+    if before.holders and not _fails_the_gate(before, carriers[0]):
+        await _outwait_the_gate(before, look)
+    return Extended(before.top.link if before.top else carriers[0], kept_until)
+
+
+async def _outwait_the_gate(before: View, look: Callable[[], Awaitable[View]]) -> None:
+    """Raises NotExtendable if a reclaim came first. One that is due is watched until the reaper has seen the keep."""
+    after = await look()
+    for _ in range(_GATE_SECONDS if _is_due(before) else 0):
+        if {each.pod.metadata.uid for each in before.holders} - {each.pod.metadata.uid for each in after.holders}:
             raise NotExtendable(_TAKEN)
-        heard = after.deadline != before.deadline and not _is_due(after)
-        if heard or not _is_due(before) or time.monotonic() > give_up:
-            break
+        if after.deadline != before.deadline and not _is_due(after):
+            return
         await asyncio.sleep(1)
-    return Extended(workload, kept_until)
+        after = await look()
 
 
 def _refuse_if_taken(view: View) -> None:
@@ -85,8 +87,13 @@ def _refuse_if_taken(view: View) -> None:
             raise AlreadyReclaimed(view.top.link, format_instant(view.reclaim.at))
         raise NotExtendable(_TAKEN if view.pods else f"it was reclaimed at {format_instant(view.reclaim.at)}.")
     # These show a reclaim to a caller who cannot read the reaper's state.
-    top = None if view.identity.group else view.top
-    if view.stage is Stage.GONE or (top and (top.link.item.metadata.deletion_timestamp or END.is_set(top.document))):
+    if view.workload and view.workload.group:
+        ending = view.workload.terminating
+    else:
+        ending = view.top is None or bool(
+            view.top.link.item.metadata.deletion_timestamp or END.is_set(view.top.document)
+        )
+    if ending:
         raise NotExtendable("it has been deleted, evicted or ended.")
 
 
