@@ -1,6 +1,7 @@
 """The page's recent activity. Only an Event's reason and time are read: its message can quote the workload's spec."""
 
 from datetime import datetime
+from itertools import groupby
 
 from bailiff.kube.client import Kube
 from bailiff.kube.objects import Partial
@@ -44,15 +45,16 @@ async def events_of(kube: Kube, claim: Claim) -> list[Entry]:
 
 
 def recent(view: View, events: list[Entry]) -> list[Entry]:
-    """The latest first."""
+    """The latest first. Of several alike in a row, such as the warnings on a group's pods, only the last."""
     created = [each.created_at for each in view.holders if each.created_at]
     entries = [(min(created), "Started")] if created else []
     if view.condition and view.idle_since:
         entries += [(view.idle_since, "GPUs went idle")] if view.deadline else []
         entries += [(calm, "Last sign of life")] if (calm := view.condition.calm_since) and calm < NEVER else []
     if view.reclaim and all(words != _RECLAIMED for _, words in events):  # Events expire, as a rule after an hour
-        entries += [(view.reclaim.at, _RECLAIMED)]
-    return sorted([*entries, *events], key=lambda entry: int(entry[0]))[::-1][:_MOST]
+        events = [*events, (view.reclaim.at, _RECLAIMED)]
+    latest = sorted([*entries, *events], key=lambda entry: entry[0])[::-1]
+    return [next(alike) for _, alike in groupby(latest, key=lambda entry: entry[1])][:_MOST]
 
 
 def restore_failed_since(events: list[Entry], asked_at: float) -> bool:

@@ -41,8 +41,9 @@ class Visit(NamedTuple):
 
     @property
     def keep_spent(self) -> bool:
-        """Whether `idle.keepLimit` leaves no time to gain."""
-        return self.view.keep_limit <= max(self.now, self.view.deadline or 0, self.view.kept_until)
+        """Whether `idle.keepLimit` leaves no time to gain. A request to free it has given up the deadline."""
+        deadline = 0 if self.is_being_freed else self.view.deadline or 0
+        return self.view.keep_limit <= max(self.now, deadline, self.view.kept_until)
 
     @property
     def usual_duration(self) -> float:

@@ -72,13 +72,17 @@ def compose(event: NoticeKind, facts: Facts, reader: Reader, at: float, now: flo
             f"{full} keeps its {_gpus(facts)}. {_why_withdrawn(facts, now)}".rstrip(),
             "There is nothing to do. Before anything is stopped, a new warning comes first.",
         ]
+    elif event == "restore" and facts.blocked:
+        subject = f"{name} cannot start yet"
+        paragraphs = [
+            f"{full} was restored at {_when(at, facts)}, but it cannot start yet: {facts.blocked}.",
+            "It starts by itself once that has changed.",
+        ]
     elif event == "restore":
-        subject, paragraphs = f"{name} is starting again", [f"{full} was restored at {_when(at, facts)}. {facts.text}"]
-        if facts.blocked:
-            subject = f"{name} cannot start yet"
-            paragraphs += [f"It cannot start yet: {facts.blocked}. It starts by itself once that has changed."]
+        subject = f"{name} is starting again"
+        paragraphs = [f"{full} is starting again, as of {_when(at, facts)}. {facts.text}"]
     elif event == "finding":
-        subject = f"About the {_gpus(facts)} of {_lower(name)} ({facts.headline})"
+        subject = f"Advice about the {_gpus(facts)} of {_lower(name)}"
         paragraphs = [f"{full}: {_advice(facts)}", "This is only advice. Nothing is stopped because of it."]
     else:
         return Message(printable(facts.headline), "\n".join(map(printable, facts.text.splitlines())))

@@ -286,7 +286,7 @@ def test_one_link_cannot_crowd_out_another_and_a_repeated_press_is_no_event(worl
     for app in made:
         portal.judge(app, "Warned", warned="release")
     pressed, other = map(portal.link, made.values())
-    with ThreadPoolExecutor(40) as pool:
+    with ThreadPoolExecutor(200) as pool:
         answers = pool.map(lambda _: pressed.post("keep").status, range(200))
         assert "Kept until" in other.post("keep").text
         assert set(answers) == {200, 429}

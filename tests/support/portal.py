@@ -29,7 +29,7 @@ PATIENT = {"mode": "enforce", "timeout": "1h", "warnBefore": "30m", "maxTimeout"
 _JARGON = re.compile(
     rf"\b(?:[a-z]+[A-Z]\w+|\d+[hms](?:\d+[ms])*|{'|'.join(r for r in Reason if not r.istitle())})\b|\dT\d"
 )
-_CLIENT = httpx.Client(trust_env=False, timeout=60)
+_CLIENT = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_connections=None))
 
 
 class Answer:

@@ -68,6 +68,7 @@ def test_a_warning_in_full():
         ("withdrawal", replace(LAB, reason=Reason.PAUSED), "admin has paused", "has until"),
         ("withdrawal", replace(LAB, text="safety.paused is set"), "keeps its GPUs.\n", "paused"),
         ("finding", replace(LAB, text="Pod llama-7d did no work for 1h30m."), "7d did no work for 1 hour 30", "30m"),
+        ("finding", replace(LAB, headline="UnusedCards"), "Advice about the GPUs", "UnusedCards"),
         ("finding", replace(LAB, headline="NeverReclaimed", text="idle.keepLimit"), "a long time", "keepLimit"),
     ],
 )

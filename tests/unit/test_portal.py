@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from bailiff import names
+from bailiff.kube.client import ApiError
 from bailiff.policy.model import Policy
 from bailiff.policy.parse import parse_policy
 from bailiff.times import DAY, HOUR, parse_instant
@@ -38,7 +39,7 @@ class PortalKube(MemoryKube):
         return super()._answer(request, params | {"fieldSelector": selector}, content_type)
 
 
-def link_to(rig, name):
+def link_to(rig, name, **options):
     """As in a mail that is sent now."""
 
     def policy():
@@ -48,7 +49,9 @@ def link_to(rig, name):
         rig.create(REQUESTS)
     item = rig.get(name)
     claim = links.Claim(item["apiVersion"], item["kind"], "ml", name, item["metadata"]["uid"], int(rig.now))
-    client = httpx.AsyncClient(transport=httpx.ASGITransport(portal_app(PortalKube(rig.api), policy, lambda: KEY)))
+    client = httpx.AsyncClient(
+        transport=httpx.ASGITransport(portal_app(PortalKube(rig.api, **options), policy, lambda: KEY))
+    )
     return Link(links.link_to("http://127.0.0.1", claim, KEY), lambda *a, **k: rig.call(client.request(*a, **k)))
 
 
@@ -154,6 +157,18 @@ def test_a_stopped_reaper_and_then_the_dropped_request_are_both_told(new_rig):
     assert rig.pods("lab")
 
 
+def test_without_the_right_to_read_the_lease_a_stopped_reaper_shows_later(new_rig):
+    async def forbid(request, landed):
+        if "/leases/" in request.path:
+            raise ApiError(403, "forbidden")
+
+    rig, _ = warned(new_rig)
+    link = link_to(rig, "lab", hook=forbid)
+    assert "has not run" not in link.open().text
+    rig.stop().run(7)
+    assert "has not run since" in link.open().text
+
+
 @pytest.mark.parametrize(
     ("idle", "expected"),
     [
@@ -174,6 +189,8 @@ def test_a_keep_shows_until_it_is_running_out_and_none_is_offered_past_the_limit
     page = link.post("keep")
     assert (page.headline[:30], page.buttons) == ("Its GPUs will be taken back in", ["release"])
     assert "cannot be kept idle for any longer" in page.text and rig.reasons("lab").count("GPUKept") == 1
+    link.press("keep", link.press("release", link.press("release")))
+    assert rig.run(3).pods("lab")
 
 
 def test_a_refusal_is_shown_only_for_a_while(new_rig):
