@@ -12,7 +12,7 @@ from bailiff.kube.client import MERGE, Kube
 from bailiff.kube.events import record_event
 from bailiff.kube.objects import Json
 from bailiff.policy.model import Policy
-from bailiff.times import MINUTE, format_instant, parse_duration
+from bailiff.times import LONGEST, MINUTE, format_instant, parse_duration
 from portal import restores
 from portal.visit import Visit, manager_of
 from reaper.client.free import write_request
@@ -92,10 +92,8 @@ async def _keep(kube: Kube, visit: Visit, form: Form, policy: Policy) -> str:
         seconds = parse_duration(form["for"]) if "for" in form else visit.usual_duration
     except ValueError:
         raise Refused("that is not a length of time. Choose one of those on the page", 400) from None
-    if seconds <= 0:
-        raise Refused("that is no time at all", 400)
-    if seconds > visit.ceiling:
-        raise Refused(f"it can be kept for up to {exactly(visit.ceiling)} at a time", 400)
+    if not 0 < seconds <= visit.ceiling:
+        raise Refused(f"it can be kept for up to {exactly(min(visit.ceiling, LONGEST))} at a time", 400)
     until = math.ceil(min(now + seconds, view.keep_limit))
     # A second press comes a moment later, and so asks for a moment more.
     enough = max(now, until - min(MINUTE, seconds / 10)) <= view.latest(names.KEEP_UNTIL) <= now + visit.ceiling + 1
@@ -112,8 +110,6 @@ async def _keep(kube: Kube, visit: Visit, form: Form, policy: Policy) -> str:
 
 
 async def _release(kube: Kube, visit: Visit, form: Form) -> str:
-    if not visit.ceiling:
-        raise Refused("it holds no GPUs to free")
     if why := visit.against_freeing:
         raise Refused(why)
     if visit.is_being_freed:

@@ -211,8 +211,7 @@ def _running(visit: Visit, times: Times) -> Page:
 def _not_idle(view: View) -> Page:
     starting = sum(each.pod.status.phase != "Running" and not each.is_going for each in view.pods)
     if view.is_back and starting:
-        waits = any(each.stage is Stage.WAITING for each in view.pods)
-        line = f"It is waiting for {counted(starting, 'pod')} to {'find room on a node' if waits else 'start'}."
+        line = f"It is waiting for {counted(starting, 'pod')} to start, which may take until a GPU is free."
         return Page("It is starting", (line,), "good", waiting=True)
     if view.stage is Stage.BUSY:
         return Page("It is using its GPUs", ("Nothing is taken from a workload that works.",), "good")

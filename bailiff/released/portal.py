@@ -1,10 +1,10 @@
 """What the portal has retired, as thin wrappers over `Visit` and the view."""
 
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bailiff.kube.client import Kube
 from bailiff.policy.model import Policy
+from bailiff.released.client import Standing
 from portal.actions import Form, carry_out
 from portal.activity import Entry, recent
 from portal.page import Page, page_of, question_of
@@ -17,14 +17,13 @@ from reaper.model.methods import Method
 from reaper.store.summary import Summary
 from reaper.tell.links import Claim
 
-_Standing = Any  # the released `reaper.owners.standing.Standing`
 _NO_LINK = Claim("", "", "", "", "", 0)
 _ENDINGS = {"evict": "evicted", "delete": "deleted", "end": "ended as failed"}
 
 
 class Running(NamedTuple):
     subject: Link
-    standing: _Standing
+    standing: Standing
     kept_until: float = 0
     kept_by_another: bool = False
     is_back: bool = False
@@ -72,8 +71,7 @@ def _situation(visit: Visit) -> Situation:
     if reclaim and visit.is_taken:
         return Ended(reclaim.at, reclaim.method.verb)
     if view.workload and view.stage not in (Stage.NO_GPUS, Stage.GONE):
-        old = import_module("reaper.owners.standing").Standing
-        standing = old(view.workload, view.condition, view.method, view.observed)
+        standing = Standing(view.workload, view.condition, view.method, view.observed)
         subject = view.top.link if view.top else view.workload.top
         return Running(subject, standing, view.kept_until, visit.kept_by_another, view.is_back)
     if view.is_back or view.stage is Stage.RESTORING:
@@ -108,7 +106,7 @@ def _visit(found: Found) -> Visit:
     return Visit(claim, view, now)
 
 
-def _visit_to(standing: _Standing, now: float, kept_until: float = 0) -> Visit:
+def _visit_to(standing: Standing, now: float, kept_until: float = 0) -> Visit:
     return _visit(Found(_NO_LINK, Running(standing.workload.top, standing, kept_until), None, now))
 
 
@@ -133,19 +131,19 @@ def utilization(found: Found) -> int | None:
     return reading[0] if reading else None
 
 
-def ceiling(standing: _Standing) -> float:
+def ceiling(standing: Standing) -> float:
     return _visit_to(standing, 0).ceiling
 
 
-def left_to_keep(standing: _Standing, now: float) -> float:
+def left_to_keep(standing: Standing, now: float) -> float:
     return _visit_to(standing, now).view.keep_limit - now
 
 
-def usual_duration(standing: _Standing, now: float) -> float:
+def usual_duration(standing: Standing, now: float) -> float:
     return _visit_to(standing, now).usual_duration
 
 
-def durations(standing: _Standing, kept_until: float, now: float) -> list[float]:
+def durations(standing: Standing, kept_until: float, now: float) -> list[float]:
     return _visit_to(standing, now, kept_until).durations
 
 

@@ -92,7 +92,7 @@ def test_with_a_reaper_a_workload_is_kept_freed_and_restored(world, portal):
         assert not note(world, pod, names.RELEASE_ASKED)
         final.press("release", final.press("release"))
         world.gone(*gone)
-        assert final.showing("It was evicted").buttons == []
+        assert final.showing("was evicted at").buttons == []
     assert world.running("busy")
 
 
