@@ -1,30 +1,21 @@
 """From a verdict to an inbox, in virtual time. A timeout of an hour warns at minute 45."""
 
-import asyncio
 import json
 import os
 import re
 import zlib
 from base64 import b64encode
 
-import aiohttp
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
 from bailiff import names
 from bailiff.kube.resources import CONFIGMAPS
-from bailiff.policy.model import Receiver
-from bailiff.released.reaper import Notifier
 from bailiff.times import parse_instant
-from bailiffctl.sandbox.gpus import SimulatedNode
-from reaper.decide.state import Verdict
 from reaper.model.facts import Facts
-from reaper.model.reasons import Reason
 from reaper.tell import links
 from reaper.tell.outbox import OutboxEntry
 from reaper.tell.outbox_store import MAX_BYTES, Outbox, decode_outbox, encode_outbox
-from tests.support.timeline import START, Timeline
+from tests.support.timeline import START
 
 ANN, ADMIN, KEY = "ann@example.com", "admin@example.com", "k" * 32
 OUTBOX = "outbox.json.zlib.base64"
@@ -212,24 +203,6 @@ def test_an_outbox_of_version_1_opens_and_a_restore_reaches_whoever_heard_of_the
     rig.api.patch(OUTBOX_PATH, {"data": {OUTBOX: b64encode(zlib.compress(stored.encode())).decode()}}, "")
     rig.start().ask_restore("j").run(2)
     assert [mail.subject for mail in rig.inbox.to("bob@example.com")] == ["Your Jupyter server is starting again"]
-
-
-def test_a_program_can_send_through_a_notifier_of_its_own():
-    (workload,) = Timeline(SimulatedNode("n")).add("p").workloads()
-
-    async def send():
-        got = asyncio.Queue()
-
-        async def receiver(request):
-            await got.put(await request.json())
-            return web.Response()
-
-        async with RawTestServer(receiver, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
-            notifier = Notifier(session, lambda: {"key": str(server.make_url("/"))})
-            notifier.send((Receiver("key"),), "warning", workload, Verdict(Reason.WARNED), "Idle.")
-            return await asyncio.wait_for(got.get(), 60)
-
-    assert asyncio.run(send())["message"] == "Idle."
 
 
 def test_the_stored_outbox_is_bounded_and_keeps_the_warnings_that_stand():

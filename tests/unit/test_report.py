@@ -10,7 +10,8 @@ from bailiffctl.status.report import build_report
 from reaper.decide.state import Verdict
 from reaper.model.chains import pod_link
 from reaper.model.reasons import Reason
-from reaper.tell.notifier import payload
+from reaper.tell.channels.webhooks import body_for
+from reaper.tell.wording import facts_of
 from tests.support.faults import GKE_SHARED
 from tests.support.timeline import Timeline
 
@@ -83,5 +84,6 @@ def test_dlworkspaces_annotations_count_where_they_say_more():
 
 def test_users_text_stays_text_in_slack():
     (workload,) = Timeline(SimulatedNode("n")).add("p").workloads()
-    body = payload(Receiver("key", "slack"), "warning", workload, Verdict(Reason.WARNED), "<!channel> & <a|b>")
+    facts = facts_of(workload, Verdict(Reason.WARNED), "<!channel> & <a|b>", "UTC")
+    body = body_for(Receiver("key", "slack"), "warning", facts)
     assert body["text"] == "ml/pod/p: &lt;!channel&gt; &amp; &lt;a|b&gt;"
