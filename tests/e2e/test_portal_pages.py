@@ -242,6 +242,7 @@ def test_a_restore_is_followed_past_a_quota_and_a_full_node(world, visitor):
     for activity, reason in (("busy", "Busy"), ("idle", "Idle")):
         world.set_activity("lab", activity)
         world.verdict("lab", reason)
+        world.sweeps(5)  # links and conditions keep whole seconds, so the work must outlast one
     phone.open(link, "outside a persistent volume")
     phone.tap("[value=release]")
     phone.sees("in use since this link was sent")
