@@ -31,7 +31,7 @@ from reaper.store.state import StateStore
 log = structlog.get_logger()
 
 _PER_SWEEP = 10
-_PODS_WITHIN = 5.0  # beyond an interval
+_PODS_WITHIN = 20.0  # beyond an interval
 _ASKED = "somebody asked for it through its link"
 _AVAILABLE = "its GPUs are free again, and nobody waits for them"
 

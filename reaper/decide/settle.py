@@ -161,7 +161,9 @@ def _back(reclaim: Reclaim, seen: Seen, live: Live, now: float) -> Reclaim | Non
         has_pods = seen.workload is not None and not seen.workload.terminating
         if not (has_pods or live.in_the_way or now >= reclaim.back_by):
             return None
-        return replace(reclaim, outcome="restored", cause="" if has_pods else live.in_the_way)
+        waits = dig(document, "status", "replicas") or dig(document, "status", "active")  # pods, but no holder
+        cause = live.in_the_way or ("it waits for a node with a free GPU" if waits else "")
+        return replace(reclaim, outcome="restored", cause="" if has_pods else cause)
     if not same and not seen.workload:
         return None
     if reclaim.server:  # only its user starts a server

@@ -151,10 +151,9 @@ class Notifier:
                 self.tell_reclaim(facts, Audience(entry.contacts, entry.source), policy, reclaim.at)
 
     def warned_groups(self, before: Mapping[str, str]) -> dict[str, str]:
-        """For `State.warned_groups`. Each lasts for as long as its group has an entry in the outbox."""
+        """For `State.warned_groups`. A link outlasts its warning, so each stays until newer ones push it out."""
         warned = ((key, entry.warning) for key, entry in self._entries.items() if entry.warning)
-        found = {pod: key for pod, key in before.items() if key in self._entries}
-        found |= {short(facts.uid): key for key, facts in warned if facts.uid != key}
+        found = dict(before) | {short(facts.uid): key for key, facts in warned if facts.uid != key}
         return dict(list(found.items())[-_MAX_WARNED_GROUPS:])
 
     def who_is_told(self, workload: Workload, policy: Policy) -> Audience:

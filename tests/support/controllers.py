@@ -74,7 +74,8 @@ class Controllers:
         else:
             replica_set = self._api.create(path.rpartition("/")[0], replica_set, _MANAGER)
         failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": _QUOTA}
-        self._set_status(deployment, {"conditions": [] if self._scale(replica_set, spec["replicas"]) else [failure]})
+        made = self._scale(replica_set, spec["replicas"])
+        self._set_status(deployment, {"conditions": [] if made else [failure], "replicas": spec["replicas"] * made})
 
     def _follow_job(self, job):
         """Also as Kueue would, if the job has a Workload."""

@@ -182,7 +182,7 @@ def test_restores_findings_and_digests_go_only_where_they_are_listed(start, list
     rig = start(at=at, contacts={"fallback": [ADMIN]}, events=events, findings={"after": "10m"}).set_cpu("p", 4)
     rig.add("j", kind="Job").run(62).ask_restore("j").run(15)
     expected = [
-        ((ANN,), "About the GPU of your Pod p (CPUOnly)"),
+        ((ANN,), "Advice about the GPU of your Pod p"),
         ((ADMIN,), "The Job j is starting again"),
         ((ADMIN,), "GPU use, 2030-03-17 (UTC)"),
     ]

@@ -133,6 +133,12 @@ def test_a_restore_that_a_quota_blocks_says_so(new_rig, kind):
     assert ["quota" in body["message"] for body in notices(rig, "restore")] == [True]
 
 
+def test_a_restore_that_finds_no_free_gpu_says_so(new_rig):
+    rig = new_rig(POLICY, cards=1).add("lab", kind="Deployment").add("rival", activity="busy")
+    rig.run_until(lambda: not rig.pods("lab"), 20).run(1).ask_restore("lab").run(3)
+    assert ["waits for a node with a free GPU" in text for text in rig.said("lab", "GPURestoreBlocked")] == [True]
+
+
 def test_workloads_of_an_unknown_kind_count_one_by_one_towards_a_hold(new_rig):
     rig, pods = new_rig(cards=12), [f"computer-vision/p{n}" for n in range(12)]
     for n, pod in enumerate(pods):
