@@ -24,7 +24,7 @@ from reaper.decide.settle import Answered
 from reaper.decide.state import Step, Verdict
 from reaper.judge.clock import freshness
 from reaper.judge.evidence import Evidence
-from reaper.model.chains import Chain, submitter_of
+from reaper.model.chains import Chain, path_of, submitter_of
 from reaper.model.kinds import known_kinds
 from reaper.model.methods import Method
 from reaper.model.reasons import Obstacle, Reason
@@ -145,6 +145,8 @@ class Gate:
         sent = 0
         try:
             await self.store.save()  # spends the budget first, and conflicts if another leader has taken over
+            if await self._is_newly_kept(workload):
+                raise ApiError(409, "it has just been kept")
             if not self.may_act() or self.store.too_new or time.time() - now > freshness(policy.telemetry):
                 raise ApiError(409, "this replica no longer leads, or its evidence has aged")
             log.info("audit", **self.evidence.describe(workload), action=reclaim.verb, uid=reclaim.uid, why=why)
@@ -160,6 +162,16 @@ class Gate:
             return False
         take_note(self.store, reclaim, Answered(made=True), time.time())
         return True
+
+    async def _is_newly_kept(self, workload: Workload) -> bool:
+        """A keep on the top fails the first write. Some kinds are kept on each pod, or on an owner above the top."""
+        chain = workload.members[0].chain
+        for link in (chain[0], chain[-1]):
+            if link.kind and (before := link.item.metadata).uid != workload.meta.uid:
+                annotations = (await self.kube.get(path_of(link), Object)).metadata.annotations
+                if annotations.get(names.KEEP_UNTIL) != before.annotations.get(names.KEEP_UNTIL):
+                    return True
+        return False
 
     async def _policy_is_current(self, policy: Policy) -> bool:
         """Switching to observe is the emergency stop, so it must not wait for a watch."""

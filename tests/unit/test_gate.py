@@ -6,6 +6,8 @@ import math
 import pytest
 
 from bailiff import names
+from bailiff.times import format_instant
+from bailiffctl.sandbox.api import path_of
 from tests.support.controllers import disruption_budget
 
 GROUP = {"skypilot-cluster-name": "a"}
@@ -96,3 +98,15 @@ def test_a_namespace_that_takes_too_long_to_read_is_refused(new_rig):
     condition = rig.run(2).condition("lab")
     assert (condition["reason"], len(rig.pods("lab"))) == ("Refused", 1)
     assert "the pods in namespace ml and their owners take more than 30 s to read" in condition["message"]
+
+
+def test_a_keep_on_a_pod_that_comes_as_the_reclaim_is_recorded_stops_it(new_rig):
+    rig = new_rig("idle: {mode: enforce, timeout: 10m}").add("lab", kind="Deployment").run(10.6)
+    keep = {"metadata": {"annotations": {"gpu-bailiff/keep-until": format_instant(rig.now + 3600)}}}
+
+    def keep_once_recorded(request):
+        if rig.state().get("reclaims"):
+            rig.api.patch(path_of(rig.pods("lab")[0]), keep, "kubectl-annotate")
+
+    rig.on("PATCH .*gpu-bailiff-state", keep_once_recorded, landed=True, times=20)
+    assert (rig.run(3).outcomes(), len(rig.pods("lab"))) == (["failed"], 1)
