@@ -8,6 +8,9 @@ _TRIMMED = "bailiff.released.trimmed"
 
 # From an old path to the modules in which its names are looked for, separated by spaces.
 MODULES = {
+    "bailiffctl.status.alerts": "bailiffctl.status.report",
+    "bailiffctl.doctor.unjudged": "bailiffctl.doctor.workloads",
+    "bailiffctl.dashboard.cache": "bailiffctl.dashboard",
     "bailiff.dry_runs": "bailiff.overrides",
     "bailiff.gpus.claim_shapes": "bailiff.gpus.claims",
     "bailiff.gpus.register": "bailiff.gpus.nodes",

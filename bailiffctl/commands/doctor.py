@@ -8,8 +8,7 @@ from bailiffctl.doctor import Result
 from bailiffctl.doctor.contacts import check_contacts
 from bailiffctl.doctor.installation import check_claims, check_policy, check_rights, check_webhook
 from bailiffctl.doctor.reclaims import check_holds, check_signs
-from bailiffctl.doctor.unjudged import check_unjudged
-from bailiffctl.doctor.workloads import check_telemetry, check_templates
+from bailiffctl.doctor.workloads import check_telemetry, check_templates, check_unjudged
 from bailiffctl.output import NEGATIVE, print_json, say
 from bailiffctl.session import with_cluster
 from bailiffctl.status.fleet import read_fleet

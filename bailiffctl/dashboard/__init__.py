@@ -1,6 +1,8 @@
 """A page on loopback. It reads and acts with the caller's credentials, so no other site or machine may reach it."""
 
+import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from importlib.resources import files
@@ -10,10 +12,28 @@ from aiohttp import web
 
 from bailiff.kube.client import ApiError
 from bailiffctl.dashboard.actions import Action, Refused
-from bailiffctl.dashboard.cache import CachedJson
 from bailiffctl.dashboard.history import PERIODS, History
 from bailiffctl.status.rows import Report
 from reaper.account.statement import By
+
+
+class CachedJson:
+    def __init__(self, read: Callable[[], Awaitable[object]], rest: float) -> None:
+        self._read, self._rest, self._lock = read, rest, asyncio.Lock()
+        self._body, self._fresh_until = b"", 0.0
+
+    async def get(self) -> bytes:
+        """A large cluster takes long to read, and is then read less often."""
+        async with self._lock:
+            if (started := time.monotonic()) > self._fresh_until:
+                self._body = msgspec.json.encode(await self._read())
+                self._fresh_until = time.monotonic() + max(self._rest, 5 * (time.monotonic() - started))
+            return self._body
+
+    async def expire(self) -> None:
+        async with self._lock:  # a read that is under way began too early
+            self._fresh_until = 0
+
 
 KEY_HEADER = "X-Dashboard-Key"
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
