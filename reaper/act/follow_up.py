@@ -12,7 +12,7 @@ from bailiff.kube.resources import PODS, UNFINISHED
 from bailiff.service import contained
 from reaper.decide.settle import Live, News, Seen, holds_after, settle
 from reaper.model.identity import identity_in
-from reaper.model.kinds import END, Kinds, known_kinds
+from reaper.model.kinds import END, Kinds, Switch, known_kinds
 from reaper.model.reasons import Obstacle
 from reaper.model.reclaims import LEAVES_NOTHING, OPEN, WINS_FOR, Change, Reclaim
 from reaper.model.record import record_on
@@ -97,12 +97,13 @@ class FollowUp:
         return reclaim.outcome != "stuck" or read is None or read[1] != workload.meta.resource_version
 
     async def _read(self, reclaim: Reclaim, workload: Workload | None, rest: Workload | None, kinds: Kinds) -> Live:
-        kube, document = self._kube, await self._document(reclaim, workload, kinds)
+        kube, (switch, document) = self._kube, await self._document(reclaim, workload, kinds)
         if document is None or dig(document, "metadata", "deletionTimestamp"):
             return Live(None, gpus_left=await self._gpus_left(reclaim, rest))
         live = Live(document)
         with suppress(ValueError):  # a record that cannot be read proves nothing
-            live = Live(document, record_on(document) if document["metadata"]["uid"] == reclaim.uid else None)
+            if document["metadata"]["uid"] == reclaim.uid and (record := record_on(document)) and record.sets(switch):
+                live = Live(document, record)
         if live.record:
             live = live._replace(released=await still_released(kube, document, live.record))
         if live.record and live.record.kueue and not live.released:
@@ -111,7 +112,9 @@ class FollowUp:
             live = live._replace(in_the_way=await in_the_way(kube, document, reclaim.at))
         return live
 
-    async def _document(self, reclaim: Reclaim, workload: Workload | None, kinds: Kinds) -> Json | None:
+    async def _document(
+        self, reclaim: Reclaim, workload: Workload | None, kinds: Kinds
+    ) -> tuple[Switch | None, Json | None]:
         """Earlier releases stored no apiVersion, and two kinds can have one name."""
         version = workload.top.item.api_version if workload else reclaim.api_version
         named = [k for k in kinds.values() if k.kind == reclaim.kind and version.rpartition("/")[0] in (k.group, "")]
@@ -119,8 +122,8 @@ class FollowUp:
             raise ApiError(404, "the policy no longer names its kind")
         for kind in named:
             if document := await self._kube.find(kind.resource(version).path(reclaim.namespace, reclaim.name), Json):
-                return document
-        return None
+                return kind.switch, document
+        return None, None
 
     async def _gpus_left(self, reclaim: Reclaim, rest: Workload | None) -> float:
         """Read live, as the watch may not show the evictions yet."""

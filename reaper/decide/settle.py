@@ -155,7 +155,8 @@ def _took_effect(reclaim: Reclaim, seen: Seen, live: Live) -> bool:
 def _back(reclaim: Reclaim, seen: Seen, live: Live, now: float) -> Reclaim | None:
     """The reclaim as it has ended, or None while the workload is down."""
     document, record, same = live.document, live.record, _is_same(reclaim, live)
-    if document is None or (same and (reclaim.verb != "release" or live.released)):
+    down = live.released and not _has_later_pods(reclaim, seen)
+    if document is None or (same and (reclaim.verb != "release" or down)):
         return None
     if reclaim.restoring and (same or reclaim.server):
         has_pods = seen.workload is not None and not seen.workload.terminating
@@ -194,6 +195,12 @@ def _is_same(reclaim: Reclaim, live: Live) -> bool:
 def _is_untouched(reclaim: Reclaim, seen: Seen) -> bool:
     holders = (member.holder for member in seen.workload.members) if seen.workload else ()
     return any(holder.uid == reclaim.pod and not holder.pod.metadata.deletion_timestamp for holder in holders)
+
+
+def _has_later_pods(reclaim: Reclaim, seen: Seen) -> bool:
+    """Then it runs again, whatever its record claims."""
+    pods = (member.holder.pod.metadata for member in seen.workload.members) if seen.workload else ()
+    return any(pod.creation_timestamp and pod.creation_timestamp.timestamp() > reclaim.free_by > 0 for pod in pods)
 
 
 def _entries(document: Json) -> list[Json]:

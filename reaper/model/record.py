@@ -8,7 +8,7 @@ import msgspec
 from bailiff import names
 from bailiff.kube.objects import Json, Meta, Partial, dig
 from bailiff.kube.resources import Resource
-from reaper.model.kinds import ABORT, Path, Switch
+from reaper.model.kinds import ABORT, NOW, Path, Switch
 
 VERSION = 1
 SCALED_OBJECTS = Resource("keda.sh/v1alpha1", "scaledobjects")
@@ -49,6 +49,10 @@ class ReclaimRecord(Partial, frozen=True):
     @property
     def queue_entries(self) -> tuple[QueueEntry, ...]:
         return (self.kueue, *self.kueue_slices) if self.kueue else ()
+
+    def sets(self, switch: Switch | None) -> bool:
+        """Whether it says what a release of that kind would. One that says otherwise could claim any state as ours."""
+        return switch is not None and self.field == switch.path and switch.value in (self.value, NOW)
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -6,18 +6,20 @@ from bailiff.kube.client import ApiError, Kube
 from bailiff.kube.objects import Json, Partial, Unstructured, dig
 from bailiff.kube.resources import EVENTS
 from reaper.model.kinds import has_condition
-from reaper.model.record import QueueEntry, ReclaimRecord, is_released
+from reaper.model.record import QueueEntry, ReclaimRecord, is_released, queues
 
 
 async def still_released(kube: Kube, document: Json, record: ReclaimRecord) -> bool:
     """A record counts only while this holds: `kubectl rollout undo` can bring an old one back."""
-    return is_released(document, record, await deactivated(kube, document["metadata"]["namespace"], record))
+    metadata = document["metadata"]
+    return is_released(document, record, await deactivated(kube, metadata["namespace"], record, metadata["uid"]))
 
 
-async def deactivated(kube: Kube, namespace: str, record: ReclaimRecord) -> list[QueueEntry]:
-    """Those of the record's Workloads that still keep the job out of its queue."""
+async def deactivated(kube: Kube, namespace: str, record: ReclaimRecord, uid: str = "") -> list[QueueEntry]:
+    """Those of the record's Workloads that still keep the job out of its queue. With its `uid`, only its own."""
     found = {entry: await kube.find(entry.path(namespace), Unstructured) for entry in record.queue_entries}
-    return [e for e, w in found.items() if w and w.spec.get("active") is False and not has_condition(w, "Finished")]
+    own = {entry: w for entry, w in found.items() if w and (not uid or queues(w.metadata, uid))}
+    return [e for e, w in own.items() if w.spec.get("active") is False and not has_condition(w, "Finished")]
 
 
 class _Event(Partial, frozen=True):

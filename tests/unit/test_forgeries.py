@@ -83,3 +83,29 @@ def test_a_pod_in_two_groups_stays_while_either_works(new_rig):
     rig.add("both", {}, labels=GROUP | OTHER_GROUP)
     assert "both" not in rig.run(20).evicted()
     assert sorted(rig.set_activity("works", "idle").run(13).evicted()) == ["both", "idle", "works"]
+
+
+def test_a_forged_record_does_not_make_a_reclaim_that_never_arrived_count(new_rig):
+    rig = new_rig(POLICY).add("lab", kind="Deployment").add("theirs", {}, kind="Job")
+    rig.create(kueue_workload(rig.get("theirs"), active=False))
+    record = {"version": 1, "at": format_instant(rig.now), "why": "", "field": ["spec", "replicas"], "value": 0}
+    record["kueue"] = {"name": "theirs", "apiVersion": "kueue.x-k8s.io/v1beta2"}
+    rig.annotate("lab", names.RECLAIMED, json.dumps(record)).refuse("PATCH .*/deployments/lab$", 503)
+    assert (len(rig.run(13).pods("lab")), "GPUReclaimed" in rig.reasons("lab"), rig.outcomes()) == (
+        1,
+        False,
+        ["failed"],
+    )
+
+
+def test_a_forged_record_does_not_hide_that_it_is_back(new_rig):
+    rig = new_rig(POLICY).add("lab", kind="Deployment").add("theirs", {}, kind="Job").run(11)
+    rig.create(kueue_workload(rig.get("theirs"), active=False))
+    edit_record(rig, {"kueue": {"name": "theirs", "apiVersion": "kueue.x-k8s.io/v1beta2"}})
+    assert rig.edit("lab", {"spec": {"replicas": 1}}).run(30).outcomes() == ["restored", "freed"]
+
+
+@pytest.mark.parametrize("changes", [{"value": 1}, {"field": ["kind"], "value": "Deployment"}])
+def test_nor_does_one_that_names_another_value_or_field(new_rig, changes):
+    rig = edit_record(new_rig(POLICY).add("lab", kind="Deployment").run(11), changes)
+    assert rig.edit("lab", {"spec": {"replicas": 1}}).run(30).outcomes() == ["restored", "freed"]
