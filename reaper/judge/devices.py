@@ -141,6 +141,8 @@ def _work_shown(reading: Reading, last: Reading, settings: Telemetry, allows_pro
     values, before, elapsed = reading.values, last.values, reading.at - last.at
     gauges, rates = _limits(settings.thresholds)
     for signal, value in values.items():
+        if not value:  # most signals of an idle GPU, and no threshold is below 0
+            continue
         if signal in gauges:
             if value > gauges[signal]:
                 return f"{signal!s} is {value:g}"
@@ -165,11 +167,13 @@ def _energy_balance(excess: float, reading: Reading, last: Reading, settings: Te
     """
     values, before = reading.values, last.values
     try:
-        watts = max(values[_POWER], before[_POWER]) + settings.thresholds.burst_watts
-        spent = values[_ENERGY] - before[_ENERGY]
+        watts, watts_before, spent = values[_POWER], before[_POWER], values[_ENERGY] - before[_ENERGY]
     except KeyError:
         return excess, ""
-    excess = max(0, excess + spent - watts * (reading.at - last.at))
+    watts = (watts if watts > watts_before else watts_before) + settings.thresholds.burst_watts  # `max` is slow
+    excess += spent - watts * (reading.at - last.at)
+    if excess <= 0:
+        return 0, ""
     if excess > watts * settings.collect_interval:
         return 0, f"{excess:.0f} J were spent between samples"
     return excess, ""
