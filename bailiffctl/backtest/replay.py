@@ -78,7 +78,7 @@ class Replay:
     def pass_over(self, pods: Collection[Key], cards: Collection[str], now: float) -> None:
         """These go on as they are until their next readings: the pods work, and no verdict on them can change."""
         self._followed = {key: seen for key, seen in self._followed.items() if key not in pods}
-        # The ledger would forget what it has learnt of a card that it does not hear of.
+        # The evidence would forget what it has learnt of a card that it does not hear of.
         long_ago, newest = now - min(DAY, self._policy.idle.max_timeout) / 2, self._newest
         reminders = [replace(old, at=now) for card, old in newest.items() if old.at < long_ago and card in cards]
         newest.update((reading.card, reading) for reading in reminders)
